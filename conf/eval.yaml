@@ -38,6 +38,8 @@ audit:
   margin: 1.25  # A ratio of two rates between this and its inverse is too small to matter.
   auc_margin: 0.02  # A smaller difference in the normalised area (AUC_N) is too small to matter.
   score_margin: 0.2  # So is a smaller difference in mean score, counted in standard deviations.
+# Each scorer's time, parameters and FLOPs are measured on a few faces, for the command compare.
+costs: once  # once keeps them in the cache, again measures them anew, and never leaves them out.
 calibration: null  # Name a file from `calibrate`, or a bundle from `export`, to audit its threshold.
 threshold: null  # Or give just the number: the worst score that the gate in service accepts.
 report:

@@ -43,6 +43,7 @@ def study(dataset, recognizer, values, draws=None, *, seed=0, reason="", stand_i
         "record": RunRecord(parts, dataset, [], {}).to_json(),
         "settings": {},
         "arithmetic": 1,
+        "costs": [],
         "stand_in_resamples": stand_in,
         "scorers": {scorer: untrained | {"name": scorer} for scorer in values},
     }

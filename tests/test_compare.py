@@ -71,6 +71,7 @@ def studies(_studies):
 @pytest.fixture
 def compare(run, monkeypatch):
     monkeypatch.setattr("fiqa_lab.papers.figures.PaperFigures.save", lambda *_: [])
+    monkeypatch.setattr("fiqa_lab.papers.score_results.ScoreResults.save_figures", lambda *_: {})
 
     def table(*words):
         run("compare", "input=in", "overwrite=true", *words)

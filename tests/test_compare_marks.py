@@ -185,7 +185,7 @@ def test_the_page_and_the_ranking_tell_untested_from_tied_and_worse(run, monkeyp
 
 def test_the_limit_is_within_the_curves_axis():
     layout = layout_of([three_scorers()])
-    layout.limit = 1
+    layout.limits = [1]
     ax = Figure().subplots()
     PaperFigures(layout, None)._draw_curves(ax, layout.board.columns[0], normalised=False)
     assert ax.get_xlim() == (0, 1)
@@ -193,6 +193,7 @@ def test_the_limit_is_within_the_curves_axis():
 
 def test_what_is_left_out_is_said_with_its_own_reason(run, monkeypatch):
     monkeypatch.setattr("fiqa_lab.papers.figures.PaperFigures.save", lambda *_: [])
+    monkeypatch.setattr("fiqa_lab.papers.score_results.ScoreResults.save_figures", lambda *_: {})
     studies = {name: three_scorers(name).results for name in ("kept", "strict", "flawless")}
     studies["strict"].tables["verification"] = pd.DataFrame({"target_fmr": [1e-5]})
     studies["flawless"].tables["summary"]["auc_n"] = np.nan

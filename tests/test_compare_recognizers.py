@@ -62,6 +62,7 @@ def test_real_scorers_in_every_output(run, monkeypatch, tmp_path):
 @pytest.mark.parametrize("release", ["0.3.0", "0.4.0"])
 def test_stored_studies(release, run, monkeypatch, tmp_path):
     monkeypatch.setattr("fiqa_lab.papers.figures.PaperFigures.save", lambda *_: [])
+    monkeypatch.setattr("fiqa_lab.papers.score_results.ScoreResults.save_figures", lambda *_: {})
     shutil.copytree(SAMPLES / release, tmp_path, dirs_exist_ok=True)
     expected = {
         "norm": ("reads tiny", True),

@@ -45,6 +45,7 @@ def _inputs(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("FIQA_LAB_CONF", "my_conf")
     monkeypatch.setattr("fiqa_lab.papers.figures.PaperFigures.save", lambda *_: [])
+    monkeypatch.setattr("fiqa_lab.papers.score_results.ScoreResults.save_figures", lambda *_: {})
     monkeypatch.setattr("fiqa_lab.commands.eval._write_report", lambda *_: None)  # for speed
     yield
     for module in ("sample_plugins", "signed"):

@@ -33,6 +33,7 @@ def release(request, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("FIQA_LAB_CONF", "my_conf")
     monkeypatch.setattr("fiqa_lab.papers.figures.PaperFigures.save", lambda *_: [])
+    monkeypatch.setattr("fiqa_lab.papers.score_results.ScoreResults.save_figures", lambda *_: {})
     yield request.param
     sys.modules.pop("sample_plugins", None)
 

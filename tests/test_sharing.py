@@ -302,6 +302,7 @@ def test_the_local_store_keeps_paths_and_a_shared_report_has_none(run, mlflow, t
 
 def test_downloaded_studies_load_and_are_compared(run, as_server, tmp_path, monkeypatch):
     monkeypatch.setattr("fiqa_lab.papers.figures.PaperFigures.save", lambda *_: [])
+    monkeypatch.setattr("fiqa_lab.papers.score_results.ScoreResults.save_figures", lambda *_: {})
     for name, step in (("Homefolder1", 2), ("Homefolder2", 3)):
         words = data(tmp_path / name, PERSON % step, site=changed(HALVES, lone=[0]))
         for seed in (0, 1):

@@ -51,7 +51,7 @@ def test_no_pass_is_made_twice(run, people, passes):
         "overwrite=true",
         "out=o",
     )
-    words += ("report.faces=false", "erc.resamples=0")
+    words += ("report.faces=false", "erc.resamples=0", "costs=never")
     run(*words, "scorer=[serfiq,random]", "aligner=[mtcnn,mtcnn_crop]")
     assert passes == {"open_photo": 36, "__call__": 36, "embed": 72}
     Path("set/p1").rename("set/renamed")
@@ -61,7 +61,7 @@ def test_no_pass_is_made_twice(run, people, passes):
 
 def study(run, people, *words):
     common = "dataset=folder", f"dataset.root={people}", "recognizer=tiny", "report.faces=false"
-    run("eval", *common, "overwrite=true", "out=o", "erc.resamples=0", *words)
+    run("eval", *common, "overwrite=true", "out=o", "erc.resamples=0", "costs=never", *words)
     return list(pd.read_csv("o/scores.csv")["score"])
 
 

@@ -37,7 +37,7 @@ from fiqa_lab.pipeline.photos import Photos
 #: The options that say how or where a command runs, and change no result.
 RUNTIME_OPTIONS = {
     *("out", "overwrite", "reuse", "mlflow", "cache", "cache_features_gb"),
-    *("batch_size", "workers", "memory_gb", "trainer"),
+    *("batch_size", "workers", "memory_gb", "trainer", "costs"),
 }
 #: The keys of a data set's YAML file that only describe it, or name its reader.
 DATASET_DESCRIPTIONS = ("about", "licence", "downloads", "usual_fmr", "_target_")

@@ -14,6 +14,7 @@ from fiqa_lab.config.options import CompareOptions
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.papers.comparison import OUTPUT_FILES, StudyComparison
 from fiqa_lab.papers.log_audits import CAPTION, audit_paragraphs, log_audits
+from fiqa_lab.papers.score_results import FACES_FOLDER
 from fiqa_lab.report.terminal import print_wrapped
 from fiqa_lab.store.outputs import folder_output
 
@@ -34,6 +35,11 @@ def run(cfg: DictConfig, options: CompareOptions) -> None:
     for note in comparison.notes():
         print_wrapped(note, "Note: ")
     print(f"Wrote the tables and figures to {options.out}.")
+    if comparison.scores.strips:
+        print_wrapped(
+            f"{options.out / FACES_FOLDER} holds faces, which are personal data. With "
+            "report.faces=false, that folder is not written."
+        )
     print(f"Report: {(options.out / 'report.html').resolve()}")
 
 

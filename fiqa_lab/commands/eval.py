@@ -166,6 +166,7 @@ def _write_report(results: Results, study: Study, folder: Path, tour: demo.Tour 
     if study.options.report.faces:
         best_and_worst = faces.best_and_worst_faces(study)
         gallery = faces.save_gallery(study, results.dataset, folder)
+        faces.save_strips(study, folder)
         write_report(results, folder, best_and_worst, gallery, tour)
     else:
         write_report(for_sharing(results), folder, {}, None)

@@ -253,7 +253,7 @@ class MlflowOptions:
 
 @dataclass
 class ReportOptions:
-    """The settings of a study's report. ``faces`` says whether it shows any."""
+    """The settings of a report. ``faces`` says whether it shows any."""
 
     faces: bool
 
@@ -304,6 +304,8 @@ class EvalOptions(StudyOptions):
         study: The kind of study.
         report: The settings of its report.
         audit: How large a difference must be to matter.
+        costs: When each scorer's time, parameters and FLOPs are measured: ``once`` (after which
+            they come from the cache), ``again``, or ``never``.
         calibration: A file with a quality threshold. The study then also tests whether that
             threshold treats groups of people equally.
         threshold: Such a threshold as a plain number, for a scorer that has no calibration.
@@ -318,6 +320,7 @@ class EvalOptions(StudyOptions):
     study: Literal["quality", "bias", "alignment"]
     report: ReportOptions
     audit: AuditOptions
+    costs: Literal["once", "again", "never"]
     calibration: Path | None
     threshold: Annotated[float, _number("a number", math.isfinite)] | None
     alignment: AlignmentOptions | None
@@ -374,12 +377,14 @@ class CompareOptions:
             share discarded. ``auc_n`` is the curve's average FNMR divided by its starting FNMR, so
             1 means that discarding did not help.
         convention: How the curve is drawn, as in ``ErcOptions``.
-        limit: The share discarded up to which the area is taken.
-        fmr: If given, only the studies at this false match rate are taken.
+        limit: The shares discarded up to which the area is taken. Each gets its own columns.
+        fmr: If given, only the studies at these false match rates are taken. Each rate gets its
+            own columns.
         scorers: The scorers to list in the table, in order. By default, all are listed.
         curves: The scorers whose curves are plotted. By default, the best few are.
         names: New names to show for scorers, recognisers or data sets, each as ``OLD=NEW``.
         text_width: The width in centimetres that the LaTeX table may take. A wider one is split.
+        report: Whether faces are shown.
     """
 
     input: Path | None
@@ -387,12 +392,13 @@ class CompareOptions:
     overwrite: bool
     metric: Literal["auc_n", "pauc"]
     convention: Literal["fixed", "refit", "images"]
-    limit: ShareUpToOne
-    fmr: Share | None
+    limit: OneOrMore[ShareUpToOne]
+    fmr: OneOrMore[Share] | None
     scorers: list[str] | None
     curves: list[str] | None
     names: list[str]
     text_width: Positive
+    report: ReportOptions
 
 
 #: The class of each command's settings.

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 CACHE_VERSION = 4
 #: The top-level config keys that the old releases did not record, as they do not change results.
 RUNTIME_KEYS = {
+    "costs",  # which came later, and changes no result either
     *("out", "overwrite", "reuse", "mlflow", "cache", "cache_features_gb"),
     *("batch_size", "workers", "memory_gb", "trainer", "usual_groups"),
 }

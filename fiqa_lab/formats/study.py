@@ -18,6 +18,8 @@ something:
 - Format 6 (0.4.0) added the tables ``score_gaps`` and ``thresholds``, and says in every row at a
   quality threshold whether that threshold is a calibration's. It also added the *setup*, from which
   the command to retrain a scorer is written.
+- Format 7 added each scorer's costs (its time, parameters and multiply-adds). A study whose report
+  shows faces also has a file with a few faces for each scorer, which ``face_strips.py`` describes.
 
 The conversion happens in memory, and fills in what can be recovered. Other values are left empty.
 
@@ -49,7 +51,7 @@ from fiqa_lab.formats.study_format_4 import RecipeReader, upgrade_from_format_4
 from fiqa_lab.formats.study_format_5 import SOURCE_TABLES, UPGRADED_TABLES, upgrade_from_format_5
 from fiqa_lab.formats.study_setup import add_setup
 
-FORMAT = 6
+FORMAT = 7
 #: The settings that format 6 added, with their defaults.
 FORMAT_6_SETTINGS = {"audit.score_margin": 0.2}
 #: A study's tables, by name.
@@ -112,6 +114,8 @@ def upgrade(
         upgrade_from_format_5(content, tables)
     if content["format"] == 5:  # Earlier formats do not say how the faces were cropped.
         add_setup(content["about"])
+    if content["format"] < 7:
+        content["about"]["costs"] = []
 
 
 def _upgrade_to_format_5(

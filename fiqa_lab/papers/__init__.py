@@ -27,4 +27,7 @@ Start with the module ``comparison``, which calls the other modules in this orde
    ``page_table`` fits it to the web page. They divide a wide table into parts, with ``splitting``
    and ``report.text_width``.
 6. ``figures`` draws the error curves and the ranking.
+7. ``cost_table`` makes a second table, of each scorer's time, parameters and FLOPs.
+8. ``score_results`` writes what is about the scores themselves. ``score_sets`` gathers them,
+   ``correlations`` compares them, and ``score_figures`` draws them and the strips of faces.
 """

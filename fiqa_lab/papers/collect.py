@@ -22,7 +22,7 @@ A study is loaded as ``Results``. Its ``tables`` hold the measurements, and its 
 holds facts such as the settings and the seed.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -41,7 +41,7 @@ from fiqa_lab.studies.alignment import ON_CROP_SUFFIX
 from fiqa_lab.studies.quality import has_poor_verification
 from fiqa_lab.studies.results import Results, where
 
-#: The only tables of a study that a comparison loads.
+#: The tables of a study that the table of results needs.
 NEEDED_TABLES = ("summary", "verification", "erc", "resamples")
 #: How many of a path's last components a label shows.
 PATH_PARTS_IN_LABEL = 3
@@ -93,6 +93,10 @@ class StoredStudy:
         # The table "verification" describes the recogniser before any image is discarded.
         return self.results.tables["verification"]["target_fmr"].iloc[0]
 
+    def is_at(self, fmr: float) -> bool:
+        """Returns whether the match threshold was set for this FMR."""
+        return bool(np.isclose(self.fmr, fmr, atol=0))
+
     @property
     def operating_point(self) -> str:
         """The operating point in words, as in "an FMR of 0.001"."""
@@ -102,6 +106,30 @@ class StoredStudy:
         # FNMR that it measured.
         start = self.settings.get("erc.starting_fnmr") or self.results.tables["summary"]["fnmr0"][0]
         return f"a starting FNMR of {start:g}"
+
+
+class Criterion(NamedTuple):
+    """The FMR and the limit at which a value was measured, in a table that has several.
+
+    Either is ``None`` if the whole table has only one, which its caption then gives.
+    """
+
+    fmr: float | None = None
+    limit: float | None = None
+
+    @property
+    def words(self) -> list[str]:
+        """The words for each value that is set, such as "FMR 0.001" and "limit 20%"."""
+        words = []
+        if self.fmr:
+            words.append(f"FMR {self.fmr:g}")
+        if self.limit:
+            words.append(f"limit {100 * self.limit:g}%")
+        return words
+
+    def __str__(self) -> str:
+        """Returns the words on one line."""
+        return ", ".join(self.words)
 
 
 class ResultSeeds(NamedTuple):
@@ -127,6 +155,7 @@ class ScorerResult:
         auc_n_deviations: ``[resamples]``: the AUC_N in each resample, minus the AUC_N on all the
             people. It is empty if the study has no resamples.
         pauc_deviations: The same for pAUC. It holds NaN if the study did not store those values.
+        criterion: What sets it apart from the same scorer's results at other FMRs or limits.
     """
 
     study: StoredStudy
@@ -134,6 +163,7 @@ class ScorerResult:
     curve: Curve | None
     auc_n_deviations: np.ndarray
     pauc_deviations: np.ndarray
+    criterion: Criterion
 
     @property
     def scorer(self) -> str:
@@ -256,13 +286,13 @@ def find_studies(root: Path) -> tuple[list[StoredStudy], list[Path]]:
 
 
 def comparable_studies(
-    studies: list[StoredStudy], convention: str, limit: float, fmr: float | None
+    studies: list[StoredStudy], convention: str, limits: Sequence[float], fmrs: Sequence[float]
 ) -> list[StoredStudy]:
-    """Returns the studies that have an AUC_N and, if ``fmr`` is given, were run at that FMR.
+    """Returns the studies that have an AUC_N and, if there are ``fmrs``, were run at one of them.
 
     Raises:
         UserError: If no study is left, if the studies differ in their operating point, or if one
-            has no results for this convention and limit. Such studies must not share a table.
+            has no results for this convention or for a limit. Such studies must not share a table.
     """
     studies = [study for study in studies if study.has_areas]
     if not studies:
@@ -271,7 +301,14 @@ def comparable_studies(
             "recogniser misses, and these have none, or too few pairs to set a match threshold."
             f"\n{HOW_TO_GET_MORE_ERRORS}"
         )
-    studies = _at_one_operating_point(studies, fmr)
+    studies = _at_operating_points(studies, fmrs)
+    for limit in limits:
+        _require_areas(studies, convention, limit)
+    return studies
+
+
+def _require_areas(studies: list[StoredStudy], convention: str, limit: float) -> None:
+    """Raises ``UserError`` unless every study has results for this convention and limit."""
     lacking = [study for study in studies if _summary_rows(study, convention, limit).empty]
     if lacking:
         areas = lacking[0].results.tables["summary"][["convention", "limit"]].drop_duplicates()
@@ -284,26 +321,31 @@ def comparable_studies(
             f"{lacking[0].folder} has {available}. Choose a convention and a limit that every "
             "study has, or run eval again with erc.convention= and erc.limits=."
         )
-    return studies
 
 
-def _at_one_operating_point(studies: list[StoredStudy], fmr: float | None) -> list[StoredStudy]:
-    """Returns the studies that were run at the FMR ``fmr``.
+def _at_operating_points(studies: list[StoredStudy], fmrs: Sequence[float]) -> list[StoredStudy]:
+    """Returns the studies that were run at any of these FMRs, each of which must have a study.
 
-    Without ``fmr``, all the studies are returned, and must have the same operating point.
+    Without ``fmrs``, all the studies are returned, and must have the same operating point.
     """
     folder_at = {study.operating_point: study.folder for study in studies}
     examples = "; ".join(f"{folder} is at {point}" for point, folder in folder_at.items())
-    if fmr:
-        studies = [study for study in studies if np.isclose(study.fmr, fmr, atol=0)]
-        if not studies:
-            raise UserError(f"No study was run at a false match rate (FMR) of {fmr:g}: {examples}.")
-    elif len(folder_at) > 1:
+    for fmr in fmrs:
+        if not any(study.is_at(fmr) for study in studies):
+            raise UserError(
+                f"No study was run at a false match rate (FMR) of {fmr:g}: {examples}.\nA study "
+                f"has one FMR. To add this one, run eval again with erc.fmr={fmr:g} and another "
+                "out=. That takes the scores from the cache."
+            )
+    if fmrs:
+        return [study for study in studies if any(map(study.is_at, fmrs))]
+    if len(folder_at) > 1:
         raise UserError(
             "These studies cannot share a table, because their recognisers were not equally "
             f"strict: {examples}. (The FMR is the share of different-person pairs that match, and "
             "the FNMR is the share of same-person pairs that do not.)\nChoose one FMR with fmr=, "
-            "or set input= to a folder that holds only studies of one kind."
+            "or several as in 'fmr=[0.01,0.001]', which gives each its own columns. Or set input= "
+            "to a folder that holds only studies of one kind."
         )
     return studies
 
@@ -324,8 +366,14 @@ def missing_results(study: StoredStudy, convention: str, limit: float) -> Iterat
         yield f"{study.folder} has no result with the recogniser {recognizer} for {scorers}.{why}"
 
 
-def scorer_results(study: StoredStudy, convention: str, limit: float) -> list[ScorerResult]:
-    """Returns a result for each scorer, recogniser and aligner that has an AUC_N in the study."""
+def scorer_results(
+    study: StoredStudy, convention: str, limit: float, criterion: Criterion | None = None
+) -> list[ScorerResult]:
+    """Returns a result for each scorer, recogniser and aligner that has an AUC_N in the study.
+
+    Args:
+        criterion: Labels the results, for a table with several FMRs or limits.
+    """
     curves = study.results.where("erc", convention=convention, attribute="all")
     resamples = study.results.where("resamples", convention=convention, limit=limit)
     systems = _summary_rows(study, convention, limit).groupby(["recognizer", "aligner"], sort=False)
@@ -342,6 +390,7 @@ def scorer_results(study: StoredStudy, convention: str, limit: float) -> list[Sc
                 curve=None if points.empty else curve_of(points),
                 auc_n_deviations=draws["auc_n"].to_numpy(float) - row["auc_n"],
                 pauc_deviations=draws["pauc"].to_numpy(float) - row["pauc"],
+                criterion=criterion or Criterion(),
             )
             results.append(result)
     return results

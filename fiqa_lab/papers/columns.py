@@ -34,7 +34,7 @@ from fiqa_lab.core.provenance.differences import (
     setting_differences,
 )
 from fiqa_lab.errors import UserError, first_few
-from fiqa_lab.papers.collect import ScorerResult, StoredStudy, short_path
+from fiqa_lab.papers.collect import Criterion, ScorerResult, StoredStudy, short_path
 from fiqa_lab.papers.grouping import Settings, distinct_labels, group_by, group_matching
 from fiqa_lab.report.fault_names import CLEAN, degradation_name
 
@@ -56,11 +56,19 @@ STARTING_POINT_TOLERANCE = 0.01
 
 
 class TableColumn(NamedTuple):
-    """A column of the table: the labels of its data set, its recogniser and its aligner."""
+    """A column of the table: the labels of its data set, its recogniser and its aligner.
+
+    A table with several false match rates or limits has a column for each, named by ``criterion``.
+    """
 
     dataset: str
     recognizer: str
     aligner: str
+    criterion: Criterion = Criterion()
+
+    def at(self, criterion: Criterion) -> "TableColumn":
+        """Returns the column of the same data set and recogniser for another criterion."""
+        return self._replace(criterion=criterion)
 
 
 def assign_columns(results: list[ScorerResult]) -> dict[ScorerResult, TableColumn]:
@@ -72,7 +80,9 @@ def assign_columns(results: list[ScorerResult]) -> dict[ScorerResult, TableColum
     studies = list(dict.fromkeys(result.study for result in results))
     labels = _dataset_labels(studies)
     column_of = {
-        result: TableColumn(labels[result.study], result.row["recognizer"], result.row["aligner"])
+        result: TableColumn(
+            labels[result.study], result.row["recognizer"], result.row["aligner"], result.criterion
+        )
         for result in results
     }
     for column_results in group_by(results, column_of.get):

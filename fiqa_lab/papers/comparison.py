@@ -16,6 +16,7 @@ with different settings, like ``mine``, has several rows, called its variants.
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -25,23 +26,35 @@ from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import UserError, first_few, unknown_name_error
 from fiqa_lab.papers.arrange import ResultsByCell, arrange_in_cells
 from fiqa_lab.papers.collect import (
+    Criterion,
     comparable_studies,
     find_studies,
     missing_results,
     scorer_results,
 )
+from fiqa_lab.papers.cost_table import CostTable
 from fiqa_lab.papers.figures import PaperFigures
 from fiqa_lab.papers.layout import TableLayout
 from fiqa_lab.papers.leaderboard import Leaderboard
 from fiqa_lab.papers.legend import caption, legend
 from fiqa_lab.papers.page_table import page_parts, unbreakable_pieces
-from fiqa_lab.papers.plain_text import markdown_table, terminal_table
+from fiqa_lab.papers.plain_text import as_aligned_text, as_markdown, markdown_table, terminal_table
 from fiqa_lab.papers.recognizer_use import recognizer_names
-from fiqa_lab.papers.typeset import latex_table
+from fiqa_lab.papers.score_results import FIGURES_FOLDER, ScoreResults
+from fiqa_lab.papers.typeset import as_latex, latex_table
 from fiqa_lab.report.page import load_template
+from fiqa_lab.report.wording import join_names
 
-#: The files that a comparison writes, beside its folder ``figures``.
-OUTPUT_FILES = ("table.tex", "table.md", "table.csv", "report.html")
+#: The files that every comparison writes.
+OUTPUT_FILES = (
+    "table.tex",
+    "table.md",
+    "table.csv",
+    "costs.tex",
+    "costs.md",
+    "costs.csv",
+    "report.html",
+)
 
 
 class _StudyLink(NamedTuple):
@@ -62,6 +75,8 @@ class StudyComparison:
     - ``fmr`` keeps only the studies that were run at this false match rate. That is the share of
       pairs of different people that the recogniser is allowed to take for one person.
 
+    With several limits or rates, each combination gets its own columns.
+
     The options ``scorers`` and ``names`` choose and rename the rows.
 
     Attributes:
@@ -70,6 +85,8 @@ class StudyComparison:
         unlisted_folders: The folders of studies that were not loaded. A grid (a batch of studies)
             once ran them, but no longer lists them among its jobs.
         layout: The table, as text.
+        costs: The table of the scorers' times, parameters and FLOPs.
+        scores: The scorers' distributions, correlations and strips of faces.
         curve_scorers: The rows whose error curves are to be plotted, from ``options.curves``. If it
             is empty, the first few rows are plotted.
 
@@ -84,12 +101,24 @@ class StudyComparison:
         self.options = options
         self.all_studies, self.unlisted_folders = find_studies(options.input)
         convention = options.convention
-        limit = options.limit
-        self.studies = comparable_studies(self.all_studies, convention, limit, options.fmr)
+        self.limits = list(dict.fromkeys(options.limit))
+        self.fmrs = list(dict.fromkeys(options.fmr or ()))
+        if not self.limits:
+            raise UserError("Give at least one limit, as in limit=0.2.")
+        self.studies = comparable_studies(self.all_studies, convention, self.limits, self.fmrs)
+        criteria = []
         results = []
-        for study in self.studies:
-            results += scorer_results(study, convention, limit)
+        fmrs: Sequence[float | None] = self.fmrs or (None,)
+        for fmr, limit in product(fmrs, self.limits):
+            criterion = Criterion(
+                fmr if len(self.fmrs) > 1 else None, limit if len(self.limits) > 1 else None
+            )
+            criteria.append(criterion)
+            for study in self.studies:
+                if fmr is None or study.is_at(fmr):
+                    results += scorer_results(study, convention, limit, criterion)
         if not results:
+            limit = self.limits[0]
             raise UserError(
                 f"No scorer has a result for convention={convention} limit={limit:g}. "
                 + " ".join(missing_results(self.studies[0], convention, limit))
@@ -102,9 +131,11 @@ class StudyComparison:
             cells = {
                 (row, column): cells[row, column] for row, column in cells if row in chosen_rows
             }
-        board = Leaderboard(cells, options.metric, chosen_rows)
+        board = Leaderboard(cells, options.metric, chosen_rows, criteria)
         self.layout = TableLayout(board, new_names)
         self.curve_scorers = _matching_rows("scorer", options.curves, board.scorers)
+        self.costs = CostTable(self.layout)
+        self.scores = ScoreResults(self.layout, options.report.faces)
 
     @property
     def _prints_intervals(self) -> bool:
@@ -116,8 +147,11 @@ class StudyComparison:
         return self.options.metric == "pauc"
 
     def for_terminal(self, width: int) -> str:
-        """Returns the table, its caption and its legend, as lines of at most this width."""
-        return terminal_table(self.layout, self._prints_intervals, width)
+        """Returns the table of results, and any costs, as lines of at most this width."""
+        text = terminal_table(self.layout, self._prints_intervals, width)
+        if self.costs.machines:  # Otherwise that table holds only dashes.
+            text += "\n" + as_aligned_text(self.costs.text(), width)
+        return text
 
     def notes(self) -> Iterator[str]:
         """Yields remarks on what was left out of the table, and on how to get the missing tests."""
@@ -131,9 +165,10 @@ class StudyComparison:
         unused = [study for study in self.all_studies if study not in self.studies]
         other_fmr = [study.folder for study in unused if study.has_areas]
         if other_fmr:
+            rates = " or ".join(f"{fmr:g}" for fmr in self.fmrs)
             yield (
                 "These studies were left out, because they were not run at a false match rate of "
-                f"{self.options.fmr:g}: {first_few(other_fmr)}."
+                f"{rates}: {first_few(other_fmr)}."
             )
         without_areas = [study.folder for study in unused if not study.has_areas]
         if without_areas:
@@ -148,14 +183,26 @@ class StudyComparison:
                 f"longer lists them: {first_few(self.unlisted_folders)}. To bring them back, run "
                 "that command again with their values in its lists."
             )
-        for study in self.studies:
-            yield from missing_results(study, self.options.convention, self.options.limit)
+        missing = [
+            sentence
+            for study, limit in product(self.studies, self.limits)
+            for sentence in missing_results(study, self.options.convention, limit)
+        ]
+        yield from dict.fromkeys(missing)
+        empty = list(map(self.layout.column_title, self.layout.board.empty_columns))
+        if empty:
+            yield (
+                f"No study has results for {join_names(empty)}. A mean that would need them is "
+                "left out. A study has one FMR, so to add another, run eval again with erc.fmr= "
+                "and another out=."
+            )
         for why in self.layout.board.untested_columns():
             if why.remedy:
                 yield f"Some values were not tested. {why.remedy}"
+        yield from self.scores.notes()
 
     def save(self, folder: Path) -> None:
-        """Writes the ``OUTPUT_FILES`` and the figures into a folder.
+        """Writes the ``OUTPUT_FILES``, the tables of scores and the figures into a folder.
 
         The page's links to the studies are relative to ``options.out``, where the files end up.
         """
@@ -164,14 +211,24 @@ class StudyComparison:
         markdown = markdown_table(self.layout, self._prints_intervals)
         (folder / "table.md").write_text(markdown, encoding="utf-8")
         write_table(self.layout.to_frame(), folder / "table.csv")
+        costs = self.costs.text()
+        latex = as_latex(costs, self.options.text_width, "tab:fiqa-costs")
+        (folder / "costs.tex").write_text(latex, encoding="utf-8")
+        (folder / "costs.md").write_text(as_markdown(costs), encoding="utf-8")
+        write_table(self.costs.to_frame(), folder / "costs.csv")
+        self.scores.save_tables(folder, self.options.text_width)
         figures = PaperFigures(self.layout, self.curve_scorers)
         page = load_template(Path(__file__).with_name("comparison.html")).render(
             caption=caption(self.layout),
-            parts=list(page_parts(self.layout)),
+            parts=list(page_parts(self.layout.sections)),
             pieces=unbreakable_pieces,
             legend=legend(self.layout, with_intervals=True),
             notes=list(self.notes()),
-            figures=figures.save(folder / "figures"),
+            figures=figures.save(folder / FIGURES_FOLDER),
+            costs=costs,
+            cost_parts=list(page_parts(costs.sections)) if self.costs.machines else [],
+            pictures=self.scores.save_figures(folder),
+            has_several_seeds=self.scores.has_several_seeds,
             some_curves_omitted=len(figures.curve_scorers) < len(self.layout.board.scorers),
             studies=list(self._study_links()),
         )

@@ -31,6 +31,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fiqa_lab.papers.collect import Criterion
 from fiqa_lab.papers.columns import TableColumn
 from fiqa_lab.papers.layout import TableLayout
 from fiqa_lab.papers.leaderboard import system_title
@@ -126,7 +127,7 @@ class _Panel(NamedTuple):
     starts_row: bool
 
 
-class _Legend(NamedTuple):
+class FigureLegend(NamedTuple):
     """A figure's legend: its entries, its number of columns, and its height in inches."""
 
     entries: dict[str, LineStyle]
@@ -149,7 +150,12 @@ class PaperFigures:
         self.board = layout.board
         self.curve_scorers = list(curve_scorers or _default_curve_scorers(self.board.scorers))
         self.styles = scorer_styles(self.curve_scorers)
-        last_discard = max(layout.limit, min(MAX_DISCARD, LIMIT_MULTIPLE * layout.limit))
+        limit = max(layout.limits)
+        # A curve is the same whatever the limit, so only the largest limit's columns get a panel.
+        self.curve_columns = [
+            column for column in self.board.columns if column.criterion.limit in (None, limit)
+        ]
+        last_discard = max(limit, min(MAX_DISCARD, LIMIT_MULTIPLE * limit))
         self.discards = np.linspace(0, last_discard, CURVE_POINTS)
 
     def save(self, folder: Path) -> list[PageFigure]:
@@ -159,29 +165,22 @@ class PaperFigures:
         texts = [self._scorer_label(scorer, columns) for scorer in self.board.scorers]
         texts += map(self.layout.column_title, columns)
 
-        def save_pages(name: str, figures: Iterable[Figure]) -> list[str]:
-            """Saves figures as NAME, NAME_2 and so on, and returns those names."""
-            names = []
-            for number, figure in enumerate(figures, start=1):
-                names.append(name if number == 1 else f"{name}_{number}")
-                save_vector(figure, folder / f"{names[-1]}.pdf", ("pdf", "svg"))
-            return names
-
         # The style is given the texts so that it can find fonts for their characters.
         with figure_style("".join(texts)), rc_context(PRINT_SETTINGS):
             grid = self._panel_grid()
-            files = save_pages("erc", self._curves_figures(grid, normalised=False))
+            files = save_pages(folder, "erc", self._curves_figures(grid, normalised=False))
             curves = PageFigure("erc", [], files)
-            save_pages("erc_normalised", self._curves_figures(grid, normalised=True))
+            save_pages(folder, "erc_normalised", self._curves_figures(grid, normalised=True))
             for column, name in self._panel_file_names().items():
                 for figure in self._curves_figures([[column]], normalised=False):
-                    if len(columns) > 1:
-                        save_pages(name, [figure])
-                    curves.panels.append((self.layout.column_title(column), svg_data_uri(figure)))
+                    if len(self.curve_columns) > 1:
+                        save_pages(folder, name, [figure])
+                    title = self.layout.column_title(_without_limit(column))
+                    curves.panels.append((title, svg_data_uri(figure)))
 
             ranked = self._ranked_columns()
             grid = _even_rows(ranked, self._most_across(ranked, _ranking_plot_width))
-            files = save_pages("ranking", self._ranking_figures(grid))
+            files = save_pages(folder, "ranking", self._ranking_figures(grid))
             ranking = PageFigure("ranking", [], files)
             for column in dict.fromkeys([*columns, *ranked]):
                 for figure in self._ranking_figures([[column]]):
@@ -190,19 +189,20 @@ class PaperFigures:
 
     def _panel_file_names(self) -> dict[TableColumn, str]:
         """Returns a different file name for each column's curves."""
-        names: dict[TableColumn, str] = {}
-        for number, column in enumerate(self.board.columns, start=1):
+        words = []
+        for column in self.curve_columns:
             recognizer = system_title(column, self.board.columns)
-            name = f"erc_{safe_name(column.dataset)}_{safe_name(recognizer)}"
-            name = name.replace(" ", "_").replace(".", "_")
-            is_taken = name.lower() in map(str.lower, names.values())  # some disks ignore case
-            names[column] = f"{name}_{number}" if is_taken else name
-        return names
+            words.append(["erc", column.dataset, recognizer, str(_without_limit(column).criterion)])
+        return dict(zip(self.curve_columns, distinct_file_names(words), strict=True))
 
     def _panel_grid(self) -> PanelGrid:
         """Returns the grid of curves, in which each block of columns starts a new row of panels."""
         most = self._most_across(self.board.columns, _curves_plot_width)
-        rows = [row for block in self.board.blocks for row in _even_rows(block.columns, most)]
+        blocks = [
+            [column for column in block.columns if column in self.curve_columns]
+            for block in self.board.blocks
+        ]
+        rows = [row for columns in blocks if columns for row in _even_rows(columns, most)]
         drawn = [[column for column in row if self._scorers_drawn([column])] for row in rows]
         return [row for row in drawn if row]
 
@@ -232,16 +232,21 @@ class PaperFigures:
         # A figure may be used without the table's legend, so it has words in place of a mark.
         return f"{row.scorer}: another tool's scores" if row.is_third_party else row.label
 
-    def _panel_title(self, column: TableColumn, width: float) -> str:
-        """Returns a panel's title for this width in inches: its data set, above its recogniser."""
+    def _panel_title(self, column: TableColumn, width: float, with_limit: bool = True) -> str:
+        """Returns a panel's title for this width in inches: its data set, above its recogniser.
+
+        Any criterion follows. A panel of curves serves all limits, and so names none.
+        """
         averaged = self.board.columns_behind(column)
         dataset = self.layout.display_name(column.dataset)
         if len(averaged) > 1:
             dataset = f"Mean over {len(averaged)} data sets"
         texts = [dataset, self.layout.system_name(averaged[0])]
+        criterion = column.criterion if with_limit else _without_limit(column).criterion
+        texts += criterion.words
         if column in self.board.poor_columns:  # a figure may be used without the table's legend
             texts.append("(verification is poor)")
-        return "\n".join(_wrapped(text, width, TITLE_SIZE) for text in texts)
+        return "\n".join(wrapped_to_inches(text, width, TITLE_SIZE) for text in texts)
 
     def _curves_figures(self, grid: PanelGrid, normalised: bool) -> Iterator[Figure]:
         """Yields grids of error curves above their legend: one, or more if a page is too short.
@@ -256,9 +261,9 @@ class PaperFigures:
         across = max(map(len, grid))
         width = _figure_width(across)
         styles = {self._scorer_label(scorer, columns): self.styles[scorer] for scorer in scorers}
-        legend = _fitted_legend(styles, width)
+        legend = fitted_legend(styles, width)
         plot_width = _curves_plot_width(across)
-        titles = {column: self._panel_title(column, plot_width) for column in columns}
+        titles = {each: self._panel_title(each, plot_width, with_limit=False) for each in columns}
         plot_height = min(MAX_PLOT_HEIGHT, PLOT_ASPECT * width / across)
         for figure, panels in _pages(grid, width, plot_height, titles, legend):
             for ax, column, starts_row in panels:
@@ -268,7 +273,7 @@ class PaperFigures:
             yield figure
 
     def _draw_curves(self, ax: Axes, column: TableColumn, normalised: bool) -> None:
-        """Draws a curve for each scorer, and a vertical line at the table's limit.
+        """Draws a curve for each scorer, and a vertical line at each of the table's limits.
 
         A scorer that was run with several random seeds gets the mean of those runs' curves.
         """
@@ -280,7 +285,8 @@ class PaperFigures:
                     curves.append(fnmr / result.curve.fnmr[0] if normalised else fnmr)
             if curves:
                 ax.plot(self.discards, np.mean(curves, axis=0), **self.styles[scorer])
-        ax.axvline(self.layout.limit, color="#aaaaaa", linewidth=0.6, zorder=1)
+        for limit in self.layout.limits:
+            ax.axvline(limit, color="#aaaaaa", linewidth=0.6, zorder=1)
         xlabel = discard_axis_label(self.layout.convention)
         ax.set(xlabel=xlabel, xlim=(0, self.discards[-1]), ylim=(0, None))
         ax.locator_params(axis="x", nbins=4)
@@ -292,7 +298,7 @@ class PaperFigures:
     def _ranked_columns(self) -> list[TableColumn]:
         """Returns the ranking's columns: the table's, or the blocks' means if it has several."""
         means = [block.mean_column for block in self.board.blocks]
-        if len(means) > 1 and all(map(self.board.cells_in, means)):
+        if self.board.has_block_per_recognizer and all(map(self.board.cells_in, means)):
             return means
         return self.board.columns
 
@@ -307,11 +313,11 @@ class PaperFigures:
         behind = [each for column in columns for each in self.board.columns_behind(column)]
         names_width = RANKING_NAMES_SHARE[width] * width
         labels = {
-            scorer: _wrapped(self._scorer_label(scorer, behind), names_width, TEXT_SIZE)
+            scorer: wrapped_to_inches(self._scorer_label(scorer, behind), names_width, TEXT_SIZE)
             for scorer in self.board.scorers
             if any(scorer in in_column for in_column in cells.values())
         }
-        heights = np.array([_line_count(label) + RANKING_ROW_GAP for label in labels.values()])
+        heights = np.array([line_count(label) + RANKING_ROW_GAP for label in labels.values()])
         positions = dict(zip(labels, heights.cumsum() - heights / 2, strict=True))
 
         drawn = [cell for in_column in cells.values() for cell in in_column.values()]
@@ -326,7 +332,7 @@ class PaperFigures:
         title_width = width - PANEL_GAP if len(columns) == 1 else _ranking_plot_width(across)
         titles = {column: self._panel_title(column, title_width) for column in columns}
         plot_height = LINE_HEIGHT * heights.sum()
-        legend = _fitted_legend(styles, width)
+        legend = fitted_legend(styles, width)
         for figure, panels in _pages(grid, width, plot_height, titles, legend):
             for ax, column, starts_row in panels:
                 self._draw_ranking(ax, column, positions)
@@ -357,6 +363,36 @@ class PaperFigures:
                 dot.set(clip_on=False, in_layout=False)
 
 
+def save_pages(folder: Path, name: str, figures: Iterable[Figure]) -> list[str]:
+    """Saves figures as NAME, NAME_2 and so on, each as PDF and SVG, and returns those names."""
+    names = []
+    for number, figure in enumerate(figures, start=1):
+        names.append(name if number == 1 else f"{name}_{number}")
+        folder.mkdir(exist_ok=True)
+        save_vector(figure, folder / f"{names[-1]}.pdf", ("pdf", "svg"))
+    return names
+
+
+def distinct_file_names(words_of_each: Iterable[Sequence[str]]) -> list[str]:
+    """Returns a different file name, without a suffix, for each list of words.
+
+    Example:
+        >>> distinct_file_names([["erc", "a b"], ["erc", "A.b"]])
+        ['erc_a_b', 'erc_A_b_2']
+    """
+    names: list[str] = []
+    for number, words in enumerate(words_of_each, start=1):
+        name = "_".join(safe_name(word) for word in words if word)
+        name = name.replace(" ", "_").replace(".", "_")
+        is_taken = name.lower() in map(str.lower, names)  # some disks ignore case
+        names.append(f"{name}_{number}" if is_taken else name)
+    return names
+
+
+def _without_limit(column: TableColumn) -> TableColumn:
+    return column.at(Criterion(fmr=column.criterion.fmr))
+
+
 def _figure_width(panels_across: int) -> float:
     return TEXT_COLUMN_WIDTH if panels_across == 1 else PAGE_WIDTH
 
@@ -370,12 +406,13 @@ def _ranking_plot_width(panels_across: int) -> float:
     return (width * (1 - RANKING_NAMES_SHARE[width]) - PANEL_GAP) / panels_across - PANEL_GAP
 
 
-def _wrapped(text: str, inches: float, points: float) -> str:
+def wrapped_to_inches(text: str, inches: float, points: float) -> str:
     """Returns the text with line breaks, so that it fits this width in type of this size."""
     return wrapped(text, inches * POINTS_PER_INCH / points)
 
 
-def _line_count(text: str) -> int:
+def line_count(text: str) -> int:
+    """Returns the number of lines in a text."""
     return text.count("\n") + 1
 
 
@@ -386,16 +423,18 @@ def _even_rows(columns: list[TableColumn], most_across: int) -> PanelGrid:
     return [columns[start : start + across] for start in range(0, len(columns), across)]
 
 
-def _fitted_legend(styles: dict[str, LineStyle], width: float) -> _Legend:
+def fitted_legend(styles: dict[str, LineStyle], width: float) -> FigureLegend:
     """Returns a legend of these entries, in as many columns as fit this width in inches."""
     text_width = width - LEGEND_SAMPLE_WIDTH
-    entries = {_wrapped(name, text_width, TEXT_SIZE): style for name, style in styles.items()}
+    entries = {
+        wrapped_to_inches(name, text_width, TEXT_SIZE): style for name, style in styles.items()
+    }
     lines = [line for name in entries for line in name.split("\n")]
     widest = max(map(sans_width, lines)) * TEXT_SIZE / POINTS_PER_INCH
     columns = int(np.clip(width // (LEGEND_SAMPLE_WIDTH + widest), 1, len(entries)))
-    heights = [LINE_HEIGHT * _line_count(name) + LEGEND_ROW_GAP for name in entries]
+    heights = [LINE_HEIGHT * line_count(name) + LEGEND_ROW_GAP for name in entries]
     tallest_column = max(column.sum() for column in np.array_split(heights, columns))
-    return _Legend(entries, columns, tallest_column + LEGEND_PADDING)
+    return FigureLegend(entries, columns, tallest_column + LEGEND_PADDING)
 
 
 def _pages(
@@ -403,10 +442,10 @@ def _pages(
     width: float,
     plot_height: float,
     titles: dict[TableColumn, str],
-    legend: _Legend,
+    legend: FigureLegend,
 ) -> Iterator[tuple[Figure, list[_Panel]]]:
     """Yields figures with titled, empty panels above the legend, each with as many rows as fit."""
-    title_height = LINE_HEIGHT * TITLE_SIZE / TEXT_SIZE * max(map(_line_count, titles.values()))
+    title_height = LINE_HEIGHT * TITLE_SIZE / TEXT_SIZE * max(map(line_count, titles.values()))
     row_height = title_height + plot_height + AXIS_LABELS_SIZE
     rows_per_page = max(1, int((PAGE_HEIGHT - legend.height) // row_height))
     across = max(map(len, grid))

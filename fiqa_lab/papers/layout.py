@@ -20,6 +20,9 @@ A *block* is a set of columns that are averaged into the extra columns "Mean" an
 printed as one section of the table. Normally all columns form one block. But if several
 recognisers were all run on the same two or more data sets, each recogniser gets a block of its own.
 A column whose recogniser may be set up wrongly is printed, but not averaged.
+
+With several *criteria* (false match rates or limits), each column and each mean is repeated for
+each criterion, side by side.
 """
 
 from collections.abc import Mapping, Sequence
@@ -30,6 +33,7 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.papers.columns import TableColumn
+from fiqa_lab.papers.grouping import group_by
 from fiqa_lab.papers.leaderboard import (
     MEAN,
     ColumnBlock,
@@ -80,7 +84,8 @@ class ColumnHeading(NamedTuple):
 
     Attributes:
         upper: The data set's name, or "Mean" or "Mean rank".
-        lower: The recogniser's name. It is empty for a mean, or if the section's title gives it.
+        lower: The recogniser's name, except for a mean or if the section's title gives it. The
+            criterion follows, if the table has several.
     """
 
     upper: str
@@ -137,6 +142,21 @@ class TableSection:
         return TableSection(self.title, self.headings[span], rows)
 
 
+class TableText(NamedTuple):
+    """Any table of scorers, ready to be written in each format.
+
+    Attributes:
+        sections: Its rows. All the sections have the same number of columns.
+        legend: The explanations that stand below it.
+        with_intervals: Whether each cell also gives its confidence interval.
+    """
+
+    sections: list[TableSection]
+    caption: str
+    legend: list[str]
+    with_intervals: bool = False
+
+
 class TableLayout:
     """The table's numbers as text, in sections of rows.
 
@@ -147,9 +167,10 @@ class TableLayout:
     Attributes:
         convention: The name of the way in which the error curves were computed. ``fixed`` and
             ``refit`` discard pairs of images, whereas ``images`` discards single images.
-        limit: The share discarded, from 0 to 1, up to which the area is taken.
+        limits: The shares discarded, from 0 to 1, up to which the area is taken, in rising order.
         operating_point: How strict the recognisers were set to be, in words for the caption. An
             example is "an FMR of 0.001": one in 1,000 pairs of different people is accepted.
+            It does not apply to a table with several FMRs.
         scale: The factor by which the values are multiplied for display.
         uses: The recognisers behind each cell, by its scorer and its column.
     """
@@ -159,11 +180,11 @@ class TableLayout:
         self.new_names = new_names
         any_result = next(iter(board.results.values()))[0]
         self.convention = any_result.row["convention"]
-        self.limit = any_result.row["limit"]
+        self.limits = sorted({each.limit or any_result.row["limit"] for each in board.criteria})
         self.operating_point = any_result.study.operating_point
         self.scale = PAUC_SCALE if board.metric == "pauc" else 1
         self.uses = recognizer_uses(board.results, new_names)
-        self.sections = [self._section(block) for block in board.blocks]
+        self.sections = list(map(self._section, group_by(board.blocks, lambda block: block.title)))
 
     def display_name(self, name: str) -> str:
         """Returns what the table calls a scorer, a recogniser or a data set."""
@@ -182,11 +203,12 @@ class TableLayout:
 
     def column_title(self, column: TableColumn) -> str:
         """Returns a column's name for a sentence, such as "lfw with arcface"."""
-        if column in self.board.columns:
-            return f"{self.display_name(column.dataset)} with {self.system_name(column)}"
-        if len(self.board.blocks) == 1:
-            return "the mean"
-        return f"the mean for {self.system_name(self.board.columns_behind(column)[0])}"
+        criterion = f" ({column.criterion})" if any(column.criterion) else ""
+        if all(column != block.mean_column for block in self.board.blocks):
+            return f"{self.display_name(column.dataset)} with {self.system_name(column)}{criterion}"
+        if not self.board.has_block_per_recognizer:
+            return f"the mean{criterion}"
+        return f"the mean for {self.system_name(self.board.columns_behind(column)[0])}{criterion}"
 
     @property
     def metric_name(self) -> str:
@@ -204,36 +226,49 @@ class TableLayout:
         is_third_party = self.board.is_third_party(scorer)
         return RowText(self.display_name(scorer), is_third_party, row_description(uses), [])
 
-    def _section(self, block: ColumnBlock) -> TableSection:
-        """Returns the text of one block of columns. A scorer without a value in it has no row."""
+    def recognizer_read(self, scorer: str, column: TableColumn) -> str:
+        """Returns the name of the separate recogniser that a cell's scorer runs, or ``""``."""
+        is_given_one = self.board.results[scorer, column][0].input_recognizer
+        return self.uses[scorer, column].reads if is_given_one else ""
+
+    def _section(self, blocks: list[ColumnBlock]) -> TableSection:
+        """Returns the text of a block of columns, given that block for each criterion.
+
+        A scorer without a value in it has no row.
+        """
+        by_dataset = zip(*(block.columns for block in blocks), strict=True)
+        columns = [column for neighbours in by_dataset for column in neighbours]
         # A block of one recogniser names it once, in the title, and not above each column.
-        systems = set(map(self.system_name, block.columns))
-        is_of_one_recognizer = len(block.columns) > 1 and len(systems) == 1
+        systems = set(map(self.system_name, columns))
+        is_of_one_recognizer = len(columns) > 1 and len(systems) == 1
         headings = []
-        for column in block.columns:
+        for column in columns:
             system = "" if is_of_one_recognizer else self.system_name(column)
-            headings.append(ColumnHeading(self.display_name(column.dataset), system))
+            lower = ", ".join(filter(None, (system, str(column.criterion))))
+            headings.append(ColumnHeading(self.display_name(column.dataset), lower))
         has_means = any(self.board.cells_in(each.mean_column) for each in self.board.blocks)
         if has_means:
-            headings += [*MEAN_HEADINGS]
+            criteria = list(map(str, self.board.criteria))
+            headings += [mean._replace(lower=each) for mean in MEAN_HEADINGS for each in criteria]
 
         rows = []
         for scorer in self.board.scorers:
-            texts = [self._cell_text(scorer, column) for column in block.columns]
+            texts = [self._cell_text(scorer, column) for column in columns]
             if has_means:
-                texts += self._mean_and_rank_texts(scorer, block)
+                texts += [self._cell_text(scorer, block.mean_column) for block in blocks]
+                texts += [self._mean_rank_text(scorer, block) for block in blocks]
             if any(text.value != MISSING for text in texts):
-                rows.append(self.row_name(scorer, block.columns)._replace(cells=texts))
+                rows.append(self.row_name(scorer, columns)._replace(cells=texts))
         title = f"Recogniser: {systems.pop()}" if is_of_one_recognizer else ""
         return TableSection(title, headings, rows)
 
-    def _mean_and_rank_texts(self, scorer: str, block: ColumnBlock) -> list[CellText]:
-        """Returns a row's cells "Mean" and "Mean rank", which are empty if it lacks any value."""
+    def _mean_rank_text(self, scorer: str, block: ColumnBlock) -> CellText:
+        """Returns a row's cell "Mean rank", which is empty if the row lacks any value."""
         mean = self.board.cells.get((scorer, block.mean_column))
         if mean is None:
-            return [CellText(), CellText()]
+            return CellText()
         # No test is made of the ranks, so the lowest is not set in bold.
-        return [self._cell_text(scorer, block.mean_column), CellText(f"{mean.rank:.1f}")]
+        return CellText(f"{mean.rank:.1f}")
 
     def _cell_text(self, scorer: str, column: TableColumn) -> CellText:
         cell = self.board.cells.get((scorer, column))
@@ -280,6 +315,7 @@ class TableLayout:
         # A column of means has no recogniser or aligner of its own. If it averages the columns of
         # one recogniser, it borrows the recogniser and the aligner of the block's first column.
         system = block.columns[0] if column.dataset == MEAN and block.title else column
+        source = self.board.results[scorer, self.board.columns_behind(column)[0]][0]
         return {
             "scorer": self.display_name(scorer),
             "dataset": self.display_name(column.dataset),
@@ -287,11 +323,12 @@ class TableLayout:
             "aligner": system.aligner,
             "metric": self.board.metric,
             "convention": self.convention,
-            "limit": self.limit,
+            "limit": source.row["limit"],
             **{name: getattr(cell, name) for name in CSV_STATISTICS},
             "third_party": self.board.is_third_party(scorer),
             "fnmr0": starting_error_rates.mean(),
             "why_untested": cell.why_untested.cause if cell.why_untested else "",
             "scorer_recognizer": self.row_name(scorer, self.board.columns_behind(column)).use,
             "same_recognizer": self._knows_recognizer(scorer, column),
+            "fmr": source.study.fmr,
         }

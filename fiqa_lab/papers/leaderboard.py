@@ -25,9 +25,12 @@ this to decide whether a cell is significantly worse than the best in its column
 
 A column has *poor verification* if its recogniser errs so often that it may be set up wrongly. Its
 values are shown, but they are not tested, and count neither in a mean nor in the order of the rows.
+
+A table may have several *criteria*, each a false match rate with a limit. Each criterion has its
+own columns, tests, means and ranks, just as in a table of that criterion alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -38,7 +41,7 @@ from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.metrics.multiple_testing import SIGNIFICANCE_LEVEL, Claims
 from fiqa_lab.metrics.resampling import percentile_interval
 from fiqa_lab.papers.arrange import ResultsByCell
-from fiqa_lab.papers.collect import ScorerResult
+from fiqa_lab.papers.collect import Criterion, ScorerResult
 from fiqa_lab.papers.columns import TableColumn
 from fiqa_lab.papers.grouping import group_by
 from fiqa_lab.papers.verdicts import BEST, TIED, UNTESTED, WORSE, WhyUntested, why_untestable
@@ -100,10 +103,12 @@ class LeaderboardCell:
 class ColumnBlock:
     """A set of columns that are averaged into an extra column of means.
 
-    It holds either the columns of one recogniser, or all the table's columns.
+    It holds either the columns of one recogniser, or those of all, and always for one criterion.
 
     Attributes:
-        title: The recogniser's name, or ``""`` for the block of all the columns.
+        title: The recogniser's name, or ``""`` for the block of all recognisers.
+        columns: Its columns. One that the studies have only for other criteria is here too, without
+            cells. The block then has no means, which would not be of the same data as the others'.
         averaged: Those of the columns that count in the means. It takes two to make a mean.
     """
 
@@ -114,7 +119,7 @@ class ColumnBlock:
     @property
     def mean_column(self) -> TableColumn:
         """The extra column that holds the block's means."""
-        return TableColumn(MEAN, self.title, "")
+        return TableColumn(MEAN, self.title, "", self.columns[0].criterion)
 
 
 class Leaderboard:
@@ -124,6 +129,7 @@ class Leaderboard:
         results: The results in each cell, one for each seed, by scorer and column.
         metric: ``auc_n`` or ``pauc``.
         scorers: The order of the rows. By default the best comes first.
+        criteria: The order of the criteria, if there are several.
 
     Attributes:
         columns: The columns, without those of means.
@@ -134,11 +140,19 @@ class Leaderboard:
     """
 
     def __init__(
-        self, results: ResultsByCell, metric: str, scorers: Sequence[str] | None = None
+        self,
+        results: ResultsByCell,
+        metric: str,
+        scorers: Sequence[str] | None = None,
+        criteria: Sequence[Criterion] = (Criterion(),),
     ) -> None:
         self.results = results
         self.metric = metric
-        self.columns = list(dict.fromkeys(column for _, column in results))
+        self.criteria = list(criteria)
+        measured = dict.fromkeys(column for _, column in results)
+        subjects = list(dict.fromkeys(column.at(Criterion()) for column in measured))
+        possible = (subject.at(criterion) for subject in subjects for criterion in criteria)
+        self.columns = [column for column in possible if column in measured]
         self.scorers = list(scorers or dict.fromkeys(scorer for scorer, _ in results))
         poor = {
             column
@@ -146,7 +160,7 @@ class Leaderboard:
             if WhyUntested.POOR_VERIFICATION in map(why_untestable, cell_results)
         }
         self.poor_columns = [column for column in self.columns if column in poor]
-        self.blocks = _column_blocks(self.columns, self.poor_columns)
+        self.blocks = _column_blocks(subjects, criteria, self.poor_columns)
         self.cells = {
             (scorer, column): _mean_over_seeds(scorer, cell_results, metric)
             for (scorer, column), cell_results in results.items()
@@ -156,7 +170,7 @@ class Leaderboard:
                 cell.obstacle = WhyUntested.POOR_VERIFICATION
         # Many tests make a false finding likelier, so p-values are corrected for their number. The
         # correction counts all the tests on one data set, as the report of ``eval`` does.
-        for same_dataset in group_by(self.columns, lambda column: column.dataset):
+        for same_dataset in group_by(self.columns, lambda each: (each.dataset, each.criterion)):
             self._set_verdicts(same_dataset)
         for column in self.columns:
             self._set_ranks(column)
@@ -174,12 +188,31 @@ class Leaderboard:
             if (scorer, column) in self.cells
         }
 
+    def results_of(self, scorer: str) -> dict[ScorerResult, TableColumn]:
+        """Returns all the results in a row, each with its column."""
+        return {
+            result: column
+            for column in self.columns
+            for result in self.results.get((scorer, column), ())
+        }
+
     def columns_behind(self, column: TableColumn) -> list[TableColumn]:
         """Returns the columns that a column of means averages. Any other stands for itself."""
         for block in self.blocks:
             if block.mean_column == column:
                 return block.averaged
         return [column]
+
+    @property
+    def has_block_per_recognizer(self) -> bool:
+        """Whether each recogniser has its own means."""
+        return bool(self.blocks[0].title)
+
+    @property
+    def empty_columns(self) -> list[TableColumn]:
+        """The columns without cells, whose data set and recogniser have some at other criteria."""
+        in_blocks = (column for block in self.blocks for column in block.columns)
+        return [column for column in in_blocks if column not in self.columns]
 
     def is_third_party(self, scorer: str) -> bool:
         """Returns whether a row's scores were read from a file, and not computed by fiqa_lab."""
@@ -358,7 +391,9 @@ def _pairwise_p_values(cells_by_column: list[list[LeaderboardCell]]) -> PValues:
     return dict(zip(map(frozenset, pairs), claims.p_value, strict=True))
 
 
-def _column_blocks(columns: list[TableColumn], poor: list[TableColumn]) -> list[ColumnBlock]:
+def _column_blocks(
+    columns: list[TableColumn], criteria: Sequence[Criterion], poor: list[TableColumn]
+) -> list[ColumnBlock]:
     """Returns the blocks in which the columns, apart from the ``poor`` ones, are averaged.
 
     Each recogniser gets a block of its own if there are several recognisers and several data sets,
@@ -366,20 +401,26 @@ def _column_blocks(columns: list[TableColumn], poor: list[TableColumn]) -> list[
 
     A recogniser that was run with two aligners (ways to crop the faces) counts as two. In the code,
     a *system* is one recogniser with one aligner.
+
+    Args:
+        columns: One column for each data set and system, without a criterion.
+        criteria: Each block is repeated for each of these.
     """
 
-    def block(title: str, members: list[TableColumn]) -> ColumnBlock:
-        return ColumnBlock(title, members, [column for column in members if column not in poor])
+    def for_each_criterion(title: str, members: list[TableColumn]) -> Iterator[ColumnBlock]:
+        for criterion in criteria:
+            in_block = [column.at(criterion) for column in members]
+            yield ColumnBlock(title, in_block, [each for each in in_block if each not in poor])
 
     systems = group_by(columns, lambda column: (column.recognizer, column.aligner))
     datasets = list(dict.fromkeys(column.dataset for column in columns))
     has_gaps = len(columns) < len(systems) * len(datasets)
     if len(systems) == 1 or len(datasets) == 1 or has_gaps:
-        return [block("", columns)]
-    blocks = []
+        return list(for_each_criterion("", columns))
+    blocks: list[ColumnBlock] = []
     for system_columns in systems:
         ordered = sorted(system_columns, key=lambda column: datasets.index(column.dataset))
-        blocks.append(block(system_title(system_columns[0], columns), ordered))
+        blocks += for_each_criterion(system_title(system_columns[0], columns), ordered)
     return blocks
 
 

@@ -15,6 +15,7 @@ from fiqa_lab.papers.layout import (
     TIE_MARK,
     UNTESTED_MARK,
     TableLayout,
+    TableText,
 )
 from fiqa_lab.papers.verdicts import BEST, TIED, UNTESTED, WORSE
 from fiqa_lab.report.wording import MISSING, discard_unit, join_names
@@ -24,12 +25,20 @@ from fiqa_lab.studies.quality import POOR_VERIFICATION
 MAX_COLUMNS_NAMED = 4
 
 
+def results_text(layout: TableLayout, with_intervals: bool, best_mark: str = "Bold") -> TableText:
+    """Returns the table of results with its caption and legend. ``legend`` has the arguments."""
+    entries = legend(layout, with_intervals, best_mark)
+    return TableText(layout.sections, caption(layout), entries, with_intervals)
+
+
 def caption(layout: TableLayout) -> str:
     """Returns the sentences that say what the table's values are."""
     things = discard_unit(layout.convention)
-    discarding = (
-        f"the {100 * layout.limit:g}% of {things} that the scorer rates worst are discarded"
-    )
+    shares = [f"{100 * limit:g}%" for limit in layout.limits]
+    share = shares[0]
+    if len(shares) > 1:
+        share = f"{', '.join(shares[:-1])} or {shares[-1]} (the column's limit)"
+    discarding = f"the {share} of {things} that the scorer rates worst are discarded"
     error_rate = "false non-match rate (FNMR, the share of same-person pairs that it misses)"
     if layout.board.metric == "pauc":
         meaning = (
@@ -43,6 +52,8 @@ def caption(layout: TableLayout) -> str:
         )
     when = "once" if layout.convention == "fixed" else "again after each step of discarding"
     target = layout.operating_point.replace("an FMR", "a false match rate (FMR)")
+    if layout.board.criteria[0].fmr:
+        target = "the false match rate (FMR) in the column's heading"
     return (
         f"Each value is {layout.metric_name}: {meaning} The match threshold is set {when}, for "
         f"{target} (convention: {layout.convention})."
@@ -103,9 +114,19 @@ def _verdict_entries(layout: TableLayout, best_mark: str) -> Iterator[str]:
             f"The test is a paired bootstrap over people, at the {SIGNIFICANCE_LEVEL:.0%} level, "
             "corrected for comparing every scorer with every other."
         )
+        if len(layout.board.criteria) > 1:
+            test += f" Each {_criterion_noun(layout)} is tested as if it were the only one."
         if any(cell.is_trained_once and cell.verdict != UNTESTED for cell in cells):
             test += " Where a scorer was trained only once, the test is of that one model."
         yield test
+
+
+def _criterion_noun(layout: TableLayout) -> str:
+    """Returns the words for what differs between the table's criteria, of which it has several."""
+    fmr, limit = layout.board.criteria[0]
+    if fmr and limit:
+        return "combination of FMR and limit"
+    return "FMR" if fmr else "limit"
 
 
 def _why_untested(layout: TableLayout) -> Iterator[str]:
@@ -154,8 +175,10 @@ def _number_entries(layout: TableLayout, with_intervals: bool) -> Iterator[str]:
     if averaged:
         counts = join_names(sorted(len(block.averaged) for block in averaged))
         means = f"Mean and Mean rank are over the {counts.replace(' and', ' or')} columns"
-        if len(board.blocks) > 1:
+        if board.has_block_per_recognizer:
             means += " of a recogniser"
+        if len(board.criteria) > 1:
+            means += f" at one {_criterion_noun(layout)}"
         if board.poor_columns:
             means += " in which verification is not poor"
         if any(len(board.cells_in(block.mean_column)) < len(board.scorers) for block in averaged):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fiqa_lab.papers.layout import CellText, TableLayout
+from fiqa_lab.papers.layout import CellText, TableSection
 from fiqa_lab.papers.splitting import Medium, TablePart, titled_parts
 from fiqa_lab.report.text_width import AFTER_SEPARATOR, sans_width
 
@@ -25,7 +25,7 @@ class PagePart(NamedTuple):
     fits_phone: bool
 
 
-def page_parts(layout: TableLayout) -> Iterator[PagePart]:
+def page_parts(sections: list[TableSection]) -> Iterator[PagePart]:
     """Yields the page's tables, each of which fits on A4."""
 
     def bold_width(text: str) -> float:
@@ -37,7 +37,7 @@ def page_parts(layout: TableLayout) -> Iterator[PagePart]:
         return max(first_line, SMALL_TYPE * sans_width(f"({cell.interval})"))
 
     medium = Medium(PAGE_TABLE_WIDTH, PAGE_COLUMN_GAP, bold_width, cell_width)
-    for title, part in titled_parts(layout.sections, medium):
+    for title, part in titled_parts(sections, medium):
         width = part.label_width + sum(part.widths) + PAGE_COLUMN_GAP * len(part.widths)
         yield PagePart(title, part, fits_phone=width <= PHONE_TABLE_WIDTH)
 

@@ -9,8 +9,8 @@ import re
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from fiqa_lab.papers.layout import SCORER_HEADING, CellText, TableLayout
-from fiqa_lab.papers.legend import caption, legend
+from fiqa_lab.papers.layout import SCORER_HEADING, CellText, TableLayout, TableText
+from fiqa_lab.papers.legend import results_text
 from fiqa_lab.papers.splitting import Medium, TablePart, titled_parts
 from fiqa_lab.report.text_width import terminal_width, wrap
 
@@ -52,7 +52,13 @@ def escape_markdown(text: str) -> str:
 
 
 def markdown_table(layout: TableLayout, with_intervals: bool) -> str:
+    """Returns the table of results as Markdown."""
+    return as_markdown(results_text(layout, with_intervals))
+
+
+def as_markdown(table: TableText) -> str:
     """Returns Markdown with a table for each part of each section, the caption and the legend."""
+    with_intervals = table.with_intervals
     medium = Medium(
         MARKDOWN_WIDTH,
         MARKDOWN_GAP,
@@ -60,7 +66,7 @@ def markdown_table(layout: TableLayout, with_intervals: bool) -> str:
         lambda cell: len(_cell(cell, with_intervals, "{}")),
     )
     paragraphs = []
-    for title, part in titled_parts(layout.sections, medium):
+    for title, part in titled_parts(table.sections, medium):
         (section,) = part.sections
         has_uses = any(row.use for row in section.rows)
         headings = [SCORER_HEADING, USE_HEADING] if has_uses else [SCORER_HEADING]
@@ -73,14 +79,19 @@ def markdown_table(layout: TableLayout, with_intervals: bool) -> str:
         if title:
             paragraphs.append(f"**{escape_markdown(title)}**")
         paragraphs.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
-    paragraphs.append(escape_markdown(caption(layout)))
-    entries = legend(layout, with_intervals)
-    paragraphs.append("\n".join(f"- {escape_markdown(entry)}" for entry in entries))
+    paragraphs.append(escape_markdown(table.caption))
+    if table.legend:
+        paragraphs.append("\n".join(f"- {escape_markdown(entry)}" for entry in table.legend))
     return "\n\n".join(paragraphs) + "\n"
 
 
 def terminal_table(layout: TableLayout, with_intervals: bool, width: int) -> str:
-    """Returns the table in aligned columns, with its caption and legend, for a terminal.
+    """Returns the table of results for a terminal with this number of columns."""
+    return as_aligned_text(results_text(layout, with_intervals, TERMINAL_BEST_MARK), width)
+
+
+def as_aligned_text(table: TableText, width: int) -> str:
+    """Returns a table in aligned columns, with its caption and legend, for a terminal.
 
     Args:
         width: The terminal's number of columns. A wider table is split into parts.
@@ -88,7 +99,7 @@ def terminal_table(layout: TableLayout, with_intervals: bool, width: int) -> str
     width = max(width, MIN_TERMINAL_WIDTH)
 
     def cell_text(cell: CellText) -> str:
-        return _cell(cell, with_intervals, "{}" + TERMINAL_BEST_MARK)
+        return _cell(cell, table.with_intervals, "{}" + TERMINAL_BEST_MARK)
 
     medium = Medium(
         width - len(HANGING_INDENT),
@@ -97,12 +108,12 @@ def terminal_table(layout: TableLayout, with_intervals: bool, width: int) -> str
         lambda cell: len(cell_text(cell)),
     )
     paragraphs = []
-    for title, part in titled_parts(layout.sections, medium):
+    for title, part in titled_parts(table.sections, medium):
         rows = [list(map(cell_text, row.cells)) for row in part.sections[0].rows]
         paragraphs.append([*wrap(title, width, terminal_width), *_aligned_lines(part, rows)])
-    paragraphs.append(wrap(caption(layout), width, terminal_width))
+    paragraphs.append(wrap(table.caption, width, terminal_width))
     explanations = []
-    for entry in legend(layout, with_intervals, TERMINAL_BEST_MARK):
+    for entry in table.legend:
         explanations += _hanging(entry, width - len(HANGING_INDENT))
     paragraphs.append(explanations)
     return "\n\n".join("\n".join(lines) for lines in paragraphs) + "\n"

@@ -27,11 +27,11 @@ from fiqa_lab.papers.layout import (
     CellText,
     RowText,
     TableLayout,
+    TableText,
 )
-from fiqa_lab.papers.legend import caption, legend
+from fiqa_lab.papers.legend import results_text
 from fiqa_lab.papers.splitting import Medium, TablePart, split_table
 from fiqa_lab.report.text_width import character_width, wrap
-from fiqa_lab.report.wording import MISSING
 
 #: LaTeX's name for each small Greek letter. It has none for omicron.
 GREEK_NAMES = {
@@ -165,14 +165,20 @@ def _text_width(text: str) -> float:
 
 
 def latex_table(layout: TableLayout, with_intervals: bool, text_width: float) -> str:
-    r"""Returns the table, its caption and its legend as LaTeX floats, to include with ``\input``.
+    """Returns the table of results as LaTeX, for a page whose text is so many centimetres wide."""
+    return as_latex(results_text(layout, with_intervals), text_width, "tab:fiqa")
+
+
+def as_latex(table: TableText, text_width: float, label: str) -> str:
+    r"""Returns a table, its caption and its legend as LaTeX floats, to include with ``\input``.
 
     It needs the package booktabs.
 
     Args:
-        with_intervals: Whether each cell also gives its confidence interval.
         text_width: The width of the page's text, in centimetres.
+        label: The name by which LaTeX refers to the table.
     """
+    with_intervals = table.with_intervals
     width = EMS_PER_CENTIMETRE * text_width
     medium = Medium(
         width - HANGING_INDENT,
@@ -180,12 +186,12 @@ def latex_table(layout: TableLayout, with_intervals: bool, text_width: float) ->
         _text_width,
         lambda cell: _cell_width(cell, with_intervals),
     )
-    parts = split_table(layout.sections, medium)
+    parts = split_table(table.sections, medium)
     widest = max(part.label_width + sum(part.widths) + len(part.widths) for part in parts)
     is_narrow = widest + HANGING_INDENT <= PAGE_COLUMN_WIDTH
 
-    caption_text = caption(layout)
-    legend_text = " ".join(legend(layout, with_intervals))
+    caption_text = table.caption
+    legend_text = " ".join(table.legend)
     line_width = min(width, PAGE_COLUMN_WIDTH) if is_narrow else width
     text_height = math.ceil(CAPTION_SCALE * _text_width(caption_text) / line_width)
     text_height += math.ceil(_text_width(legend_text) / line_width)
@@ -194,9 +200,9 @@ def latex_table(layout: TableLayout, with_intervals: bool, text_width: float) ->
     environment = "table" if is_narrow else "table*"
     title = escape_latex(caption_text).replace(r"AUC\_N", r"AUC$_\mathrm{N}$")
     below = f"\\parbox{{\\linewidth}}{{\\raggedright {escape_latex(legend_text)}}}"
-    floats = [_float(environment, f"\\caption{{{title}}}\n\\label{{tab:fiqa}}", [*first, below])]
+    floats = [_float(environment, f"\\caption{{{title}}}\n\\label{{{label}}}", [*first, below])]
     # This is no \caption, which would give the same table another number.
-    continued = r"\centering\tablename~\ref{tab:fiqa}, continued\par"
+    continued = rf"\centering\tablename~\ref{{{label}}}, continued\par"
     floats += [_float(environment, continued, tabulars) for tabulars in later]
 
     lines = [f"% Needs \\usepackage{{booktabs}}. Made for a text width of {text_width:g} cm."]
@@ -350,7 +356,7 @@ def _cell_width(cell: CellText, with_interval: bool) -> float:
 
 def _latex_cell(cell: CellText, with_interval: bool) -> str:
     """Returns a cell's value (bold if it is the lowest), marks, standard deviation and interval."""
-    text = "--" if cell.value == MISSING else cell.value
+    text = escape_latex(cell.value)
     if cell.is_best:
         text = f"\\textbf{{{text}}}"
     if cell.marks:

@@ -15,6 +15,7 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -24,6 +25,9 @@ import pandas as pd
 from PIL import Image
 
 from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.media.images import BadImage
+from fiqa_lab.formats import face_strips
+from fiqa_lab.formats.face_strips import PERCENTILES, FaceStrip, StripKey
 from fiqa_lab.report.contact_sheet import FACE_SIZE
 from fiqa_lab.report.drawing import data_uri, saved_figure
 from fiqa_lab.report.study_report import report_class
@@ -38,6 +42,8 @@ if TYPE_CHECKING:  # Reading a stored study must not import PyTorch.
 #: How many of its best faces, and how many of its worst, are shown for each scorer.
 EXTREME_FACES = 6
 JPEG_QUALITY = 90
+#: The side of each face in a strip, in pixels. In a paper's column, that gives 240 to the inch.
+STRIP_FACE_SIZE = 96
 #: Each reason for a low score, in plain words. Any other reason is shown under its own name.
 REASON_WORDS = {
     "blur": "blurred",
@@ -100,18 +106,22 @@ def portraits_of(rows: pd.DataFrame, pictures: Iterable[np.ndarray]) -> list[Por
             reasons are one string, such as ``"blur;dark"``, or ``None`` if none were looked for.
         pictures: Each face as RGB ``uint8``, ``[H, W, 3]``.
     """
-    spec = _score_format(rows["score"].to_numpy())
+    spec = score_format(rows["score"].to_numpy())
     portraits = []
     for row, picture in zip(rows.to_dict("records"), pictures, strict=True):
-        file = io.BytesIO()
-        Image.fromarray(picture).save(file, "JPEG", quality=JPEG_QUALITY)
-        source = data_uri(file.getvalue(), "image/jpeg")
+        source = data_uri(_as_jpeg(picture), "image/jpeg")
         score = format_number(row["score"], spec)
         portraits.append(Portrait(row["image"], score, source, _in_plain_words(row["reasons"])))
     return portraits
 
 
-def _score_format(scores: np.ndarray) -> str:
+def _as_jpeg(picture: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(picture).save(file, "JPEG", quality=JPEG_QUALITY)
+    return file.getvalue()
+
+
+def score_format(scores: np.ndarray) -> str:
     """Returns a format, such as ``.2f``, that tells these scores apart whatever their scale."""
     if len(set(scores)) > 1:
         decimals = max(0, RANGE_DIGITS - 1 - math.floor(math.log10(np.ptp(scores))))
@@ -193,6 +203,36 @@ def _face_crop(pipeline: Pipeline, aligner: Aligner, row: int) -> np.ndarray:
     photo = pipeline.photos.load(row)
     face = pipeline.detect(aligner).faces(row)[0]
     return aligner.crop(photo, face, FACE_SIZE)
+
+
+def save_strips(study: Study, out: Path) -> None:
+    """Stores a strip of faces for each scorer in the study's folder, from its lowest score up.
+
+    The command ``compare`` draws them. It so needs no photograph, and shows the very faces that
+    were scored, with any simulated faults, whatever has become of their files.
+    """
+    strips = {}
+    for system in study.systems:
+        for scorer, rating in system.ratings.items():
+            key = StripKey(scorer, **rating.input_columns)
+            if rating.aligner and key not in strips and np.isfinite(rating.scores.values).any():
+                with suppress(BadImage):  # A photograph has changed since it was scored.
+                    strips[key] = _strip(study.pipeline, rating.aligner, rating.scores.values)
+    if strips:
+        face_strips.save(strips, out)
+
+
+def _strip(pipeline: Pipeline, aligner: Aligner, scores: np.ndarray) -> FaceStrip:
+    """Returns the faces whose scores are nearest to the ``PERCENTILES`` of all the scores."""
+    worst_first = np.argsort(scores, kind="stable")[: np.isfinite(scores).sum()]  # NaN sorts last
+    ranks = np.round(np.array(PERCENTILES) / 100 * (len(worst_first) - 1)).astype(int)
+    rows = worst_first[ranks].tolist()
+    detection = pipeline.detect(aligner)
+    crops = [
+        aligner.crop(pipeline.photos.open(row), detection.faces(row)[0], STRIP_FACE_SIZE)
+        for row in rows
+    ]
+    return FaceStrip(scores[rows].tolist(), _as_jpeg(np.hstack(crops)))
 
 
 def save_gallery(study: Study, title: str, out: Path) -> Path | None:

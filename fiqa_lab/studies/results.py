@@ -54,6 +54,8 @@ class Results:
               ``name`` is the scorer's name in the settings, and ``changed`` has the settings that
               the user changed. ``recipe`` and ``train_seed`` say how it was trained. ``templates``
               has its paths that were written with a placeholder, as in ``runs/${seed}/model.ckpt``;
+            - ``costs``: each scorer's time, parameters and multiply-adds, as ``costs.py`` gives
+              them. The list is empty for a gate's log, and for a study from before format 7;
             - ``seed``, ``date``, fiqa_lab's ``version``, and the MLflow ``run_id``;
             - ``demo``: whether the data set exists only to show how fiqa_lab works;
             - ``title``: the user's title for the data set, if any;

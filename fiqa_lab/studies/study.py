@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, cast
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.studies import quality
+from fiqa_lab.studies.costs import study_costs
 from fiqa_lab.studies.evidence import (
     CalibratedScorer,
     Combination,
@@ -142,6 +143,8 @@ class Study:
             for name, rating in system.ratings.items()
         }
         log = self.protocol.dataset.log
+        # The costs come last, so that calling a scorer again cannot change any result.
+        costs = [] if log else study_costs(self.systems, self.pipeline, self.options)
         if log and not log.has_measured_faults:
             about = about | {"reasons_are_unverified": True}
         if self.calibrated and self.calibrated.scorer.oriented(1) < 0:
@@ -162,6 +165,7 @@ class Study:
                 # two. It may lack the statistical tests, or have a simulated table of resamples.
                 "tested": True,
                 "stand_in_resamples": False,
+                "costs": costs,
                 **vars(self.options.audit),
                 **quality.about_measurements(self.systems, self.protocol),
                 **about,
