@@ -73,11 +73,13 @@ class Job:
         command: ``train``, ``eval`` or ``compare``.
         name: Its place in the grid, such as ``lfw/seed_0``.
         overrides: All its settings, with its own folder as ``out``.
+        series: Its name without the seed, such as ``lfw``, which its repeats share.
     """
 
     command: str
     name: str
     overrides: list[Override]
+    series: str = ""
 
 
 def settings_if_grid(
@@ -198,7 +200,9 @@ def jobs(command: str, settings: GridSettings, case: str = "") -> list[Job]:
         if "degradation" in overrides and overrides["degradation"].value in NO_DEGRADATION:
             del overrides["degradation"]
         job_name = "/".join(name for name in (case, *names.values()) if name)
-        all_jobs.append(Job(command, job_name, list(overrides.values())))
+        names.pop("seed", None)
+        series = "/".join(name for name in (case, *names.values()) if name)
+        all_jobs.append(Job(command, job_name, list(overrides.values()), series))
     return all_jobs
 
 

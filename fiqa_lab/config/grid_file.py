@@ -136,7 +136,12 @@ def _read_step(
             jobs.append(_compare_job(settings, case_folder, out))
         else:
             jobs += grid.jobs(command, settings | command_line, case_folder)
-    named_jobs = [replace(job, name=f"{name}/{job.name}" if job.name else name) for job in jobs]
+    named_jobs = [
+        replace(
+            job, name=f"{name}/{job.name}".rstrip("/"), series=f"{name}/{job.series}".rstrip("/")
+        )
+        for job in jobs
+    ]
     return Step(folder, named_jobs)
 
 

@@ -7,7 +7,8 @@
 - A *study* is the result of one ``eval`` job. The command ``compare`` makes a table of studies.
 
 The library Hydra starts the jobs, so that one of its *launchers* can send them to a cluster. A
-finished job is skipped, so repeating the command runs only what is missing.
+finished job is skipped, so repeating the command runs only what is missing. Trainings end with a
+ranking, even if some jobs failed.
 """
 
 import os
@@ -16,6 +17,7 @@ import shlex
 import subprocess
 import sys
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -51,7 +53,7 @@ def run_grid(command: str, settings: GridSettings, hydra_overrides: list[Overrid
     before_placeholder = re.split(PLACEHOLDER, f"{grid.output_folder(settings)}/", maxsplit=1)[0]
     folder = Path(before_placeholder.rpartition("/")[0])
     jobs = grid.jobs(command, settings)
-    _run_steps([Step(folder, jobs)], hydra_overrides, lambda: _mark_studies(folder, jobs))
+    _run_steps([Step(folder, jobs)], folder, hydra_overrides, lambda: _mark_studies(folder, jobs))
     if command == "eval":
         print(f"For the table: python -m fiqa_lab compare {shlex.quote(f'input={folder}')}")
 
@@ -70,7 +72,10 @@ def run_grid_file(file: Path, overrides: list[Override], hydra_overrides: list[O
             grid_folder = steps[0].folder.parent  # each step's folder lies directly in it
             _mark_studies(grid_folder, jobs, grid_name=file.name)
 
-    _run_steps(read_steps(file, overrides), hydra_overrides, mark_studies_of_every_step)
+    chosen = read_steps(file, overrides)
+    if not chosen:
+        raise UserError("steps= names no step.")
+    _run_steps(chosen, chosen[0].folder.parent, hydra_overrides, mark_studies_of_every_step)
 
 
 def _mark_studies(root: Path, jobs: Sequence[Job], grid_name: str | None = None) -> None:
@@ -82,15 +87,17 @@ def _mark_studies(root: Path, jobs: Sequence[Job], grid_name: str | None = None)
     Args:
         grid_name: The name of the grid file, if the grid came from one.
     """
-    folders = []
-    for job in jobs:
-        if job.command == "eval":
-            out = by_key(job.overrides)["out"].value
-            # A placeholder such as ${seed} is filled in only when the job's config is built.
-            folders.append(_configure(job).options.out if "${" in out else Path(out))
+    folders = [_output_folder(job) for job in jobs if job.command == "eval"]
     # Under SLURM, several processes run this same code, and only the first may write.
     if (folders or grid_name) and machines.is_first_task():
         mark_jobs(root, folders, grid_name)
+
+
+def _output_folder(job: Job) -> Path:
+    """Returns the folder that a job writes."""
+    out = by_key(job.overrides)["out"].value
+    # A placeholder such as ${seed} is filled in only when the job's config is built.
+    return _configure(job).options.out if "${" in out else Path(out)
 
 
 def _configure(job: Job) -> config.CheckedConfig:
@@ -99,12 +106,16 @@ def _configure(job: Job) -> config.CheckedConfig:
 
 
 def _run_steps(
-    steps: Sequence[Step], hydra_overrides: list[Override], mark_studies: Callable[[], None]
+    steps: Sequence[Step],
+    folder: Path,
+    hydra_overrides: list[Override],
+    mark_studies: Callable[[], None],
 ) -> None:
     """Checks every job's settings, and then runs the steps one after another.
 
     Args:
         steps: What to run. If a job fails, its step finishes and the later ones do not start.
+        folder: The folder of the whole grid.
         hydra_overrides: The settings of Hydra's launcher.
         mark_studies: Records the grid's studies. It is called first, and after each step.
     """
@@ -126,9 +137,23 @@ def _run_steps(
             continue
         outcomes |= _launch(step, hydra_overrides)
         mark_studies()
-        _stop_if_any_failed(outcomes)
+        if not set(outcomes.values()) <= {RAN, REUSED}:
+            break
+    _rank_trainings(steps, outcomes, folder)
+    _stop_if_any_failed(outcomes)
     counts = Counter(outcomes.values())
     print(f"\nJobs: {counts[RAN]} ran, and {counts[REUSED]} were done already.")
+
+
+def _rank_trainings(steps: Sequence[Step], outcomes: dict[str, str], folder: Path) -> None:
+    """Prints and saves the ranking of those jobs of ``train`` that were started, if any were."""
+    jobs = [job for step in steps for job in step.jobs]
+    trainings = [job for job in jobs if job.command == "train" and job.name in outcomes]
+    if trainings and machines.is_first_task():
+        from fiqa_lab.launch.ranking import report_ranking  # Its libraries are slow to import.
+
+        succeeded = [job for job in trainings if outcomes[job.name] in (RAN, REUSED)]
+        report_ranking(trainings, {job.name: _output_folder(job) for job in succeeded}, folder)
 
 
 def _make_tables(step: Step) -> None:
@@ -196,6 +221,9 @@ def _run_job(job: Job) -> str:
         message = redacted(str(error))
         print(f"Error: {message}", file=sys.stderr)
         return message
+    except Exception as error:  # A crash of one job must not cost the others their ranking.
+        print(redacted(traceback.format_exc()), end="", file=sys.stderr)
+        return redacted(f"it crashed with {error!r}. Its traceback is above.")
 
 
 def _run_in_subprocess(job: Job, out: Path) -> str:

@@ -213,13 +213,18 @@ class Model(LightningModule):
         return values.to(self.device)
 
     def final_figures(self, folder: Path) -> dict[str, float]:
-        """Returns any further figures to store in the checkpoint, by name. By default, none.
+        """Returns any further figures to store in the checkpoint, by name.
 
-        It is called once after training, when the model holds the weights of its best epoch.
+        It is called once after training, when the model holds the weights of its best epoch. By
+        default, a recogniser gives its figures on the held-out people, and any other model none.
 
         Args:
             folder: Where it may write pictures of faces. The folder may not exist yet.
         """
+        is_recognizer = isinstance(self.network, Network) and not self.is_scorer
+        if is_recognizer and self.examples.held_out.any():
+            _, figures = self.evaluate_held_out()
+            return figures
         return {}
 
     @property
@@ -346,7 +351,9 @@ class Model(LightningModule):
                 f"The loss is {loss.item()} before any weight has changed, so the learning rate is "
                 f"not the cause. {loss_checks.NAN_ADVICE}"
             )
-        other_cause = "" if is_fiqa_labs(self.loss) else f"\nOr: {loss_checks.NAN_ADVICE}"
+        other_cause = (
+            "" if is_fiqa_labs(self.loss) else f"\nIf that does not help: {loss_checks.NAN_ADVICE}"
+        )
         return UserError(
             f"The loss became {loss.item()} in epoch {self.current_epoch + 1}.\n"
             f"Lower model.lr and model.head_lr, and start again with overwrite=true.{other_cause}"

@@ -18,5 +18,6 @@ the work:
   to MLflow, under the names that ``run_names`` gives. ``mlflow_training`` logs a training.
 
 ``score_summary``, ``contact_sheet`` and ``best_frames`` present the results of the command
-``score``, and ``calibration`` presents those of the command ``calibrate``.
+``score``, and ``calibration`` presents those of the command ``calibrate``. ``training_ranking`` and
+``training_ranking_text`` rank the trainings of a grid.
 """
