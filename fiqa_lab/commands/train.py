@@ -335,7 +335,7 @@ def _print_how_to_use(method: Method, model: Model, saved: dict[str, Any], path:
 
 
 def overrides_to_load(
-    model_class: type[Model], method_name: str, path: Path, is_scorer: bool = True
+    model_class: type[Model], method_name: str, path: Path, is_scorer: bool
 ) -> tuple[str, str]:
     """Returns the two ``key=value`` words that load the checkpoint of a method from ``path``."""
     # Most models are loaded with scorer=NAME, and one that gives no scores as a recogniser. The

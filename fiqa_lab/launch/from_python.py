@@ -63,7 +63,8 @@ def train(*overrides: object, verbose: bool = False, **settings: object) -> Trai
     # For a model that was finished earlier, the command prints no cautions.
     notes = list(dict.fromkeys([*notes, *model_cautions(saved)]))
     log_notes(map(without_names, notes))
-    words = overrides_to_load(model_class, saved["model"], path)
+    is_scorer = bool(saved["reference"])  # Only a scorer stores percentiles of its scores.
+    words = overrides_to_load(model_class, saved["model"], path, is_scorer)
     return TrainedModel(saved["model"], path, saved["held_out"], words, notes, saved["run_id"])
 
 

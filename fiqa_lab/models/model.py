@@ -318,7 +318,8 @@ class Model(LightningModule):
 
     def _first_loss(self, batch: Batch) -> Tensor:
         """Returns the loss of the run's first batch, with checks that are too slow for them all."""
-        if np.isnan(self.labels[self.usable & ~self.examples.held_out]).any():
+        is_missing = np.isnan(self.labels[self.usable & ~self.examples.held_out])
+        if is_missing.any() and not is_missing.all():
             # The first missing label might come up only hours later, so one is tried now.
             labels = batch.label.clone()
             labels[0] = torch.nan
