@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import nbformat
 import numpy as np
@@ -159,6 +160,16 @@ def test_several_devices_run_in_a_process_of_their_own(monkeypatch):
             recognizer="tiny",
             trainer={"devices": 2, "accelerator": "cpu"},
         )
+
+
+def test_a_notebooks_class_is_never_served_from_an_earlier_edit(monkeypatch):
+    ran = []
+    monkeypatch.setattr("fiqa_lab.launch.from_python.carry_out", ran.append)
+    monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))
+    for target in ("mine.Scorer", "__main__.Scorer"):
+        with pytest.raises(UserError, match="no folder"):
+            fiqa_lab.evaluate(scorer={"norm": {"_target_": target}})
+    assert [(run.options.cache, run.options.reuse) for run in ran] == [(True, True), (False, False)]
 
 
 def test_the_users_own_printing_shows_and_the_notes_are_kept(capsys, monkeypatch):

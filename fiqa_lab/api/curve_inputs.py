@@ -73,13 +73,13 @@ def from_embeddings(
     notes = list(protocol.notes)
     if not usable.all():
         notes.append(
-            f"{np.sum(~usable):,} of {len(usable):,} images have no embedding, so their "
-            f"{comparisons.failed_pairs:,} pairs are left out."
+            "Images that have no embedding are left out, with their pairs: "
+            f"{np.sum(~usable):,} of {len(usable):,}."
         )
     if is_copy.any():
         notes.append(
-            f"{is_copy.sum():,} images are left out as copies, since each has the very embedding "
-            "and quality of another."
+            "Images with the very same embedding and quality as another are left out as copies: "
+            f"{is_copy.sum():,}."
         )
     if protocol.mode == "sampled" and pairs.name == "auto":
         notes.append(
@@ -114,8 +114,8 @@ def from_pairs(
     is_compared = np.isfinite(similarities)
     if not is_compared.all():
         notes.append(
-            f"{np.sum(~is_compared):,} of {len(is_compared):,} pairs have no similarity, and are "
-            "left out."
+            "Pairs that have no similarity are left out: "
+            f"{np.sum(~is_compared):,} of {len(is_compared):,}."
         )
     rows = np.flatnonzero(is_compared)
     rows = rows[np.argsort(similarities[rows])]
@@ -270,7 +270,7 @@ def _unscored_notes(quality: np.ndarray, unit: str) -> list[str]:
     unscored = np.isnan(quality).sum()
     if not unscored:
         return []
-    return [f"{unscored:,} {unit} have no quality score, and so are discarded first."]
+    return [f"{unit.capitalize()} that have no quality score are discarded first: {unscored:,}."]
 
 
 def _refuse_different_orders(**arguments: object) -> None:

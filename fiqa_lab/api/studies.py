@@ -67,8 +67,8 @@ class FinishedStudy:
             return heading
         area = headline_area(self._results)
         return (
-            f"{heading} AUC_N ({area.convention}, limit {area.limit:g}) with 95% confidence "
-            "intervals. Lower is better, and 1 is chance."
+            f"{heading} For AUC_N ({area.convention}, limit {area.limit:g}), lower is better, and "
+            "1 is chance. Any brackets hold a 95% confidence interval."
         )
 
     def _guide(self) -> str:
