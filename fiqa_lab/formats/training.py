@@ -23,7 +23,7 @@ must never change.
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -175,9 +175,17 @@ def finished_differences(
 
 
 def _record_differences(stored: Mapping[str, Any], now: TrainingRun) -> list[Difference]:
-    """Returns how the training about to run differs from a stored record, given as JSON."""
+    """Returns how the training about to run differs from a stored record, given as JSON.
+
+    If the model has gained a setting since then, the stored training had that setting's default.
+    So the default in a model's constructor must be the value that gives the old behaviour.
+    """
     record = with_todays_added_settings(RunRecord.from_json(stored), now.record)
-    return record.differences(now.record)
+    model = record.parts["model"]
+    todays_settings = now.record.parts["model"].settings
+    defaults = {key: value for key, value in now.defaults.items() if key in todays_settings}
+    model = replace(model, settings=defaults | dict(model.settings))
+    return replace(record, parts={**record.parts, "model": model}).differences(now.record)
 
 
 def _differences_from_0_3_0(
