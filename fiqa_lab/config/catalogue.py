@@ -128,6 +128,11 @@ def default_choice(command: str, group: str) -> str | list[str] | None:
     return None
 
 
+def default_preset() -> str:
+    """Returns the preset that the command ``train`` takes, unless the user chooses another."""
+    return _read_yaml(packaged_folder("conf") / "train.yaml")["preset"]
+
+
 def is_packaged(group: str, name: str) -> bool:
     """Returns whether an entry ships with fiqa_lab, as opposed to being the user's own."""
     return name in _packaged_files(group)

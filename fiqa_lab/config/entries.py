@@ -24,6 +24,9 @@ from fiqa_lab.errors import unknown_name_error, without_password
 METHOD = "variant_of"
 #: The keys of a model's entry that describe it, and are not settings.
 MODEL_DESCRIPTIONS = ("name", "about", "kind")
+#: The key of a preset that names the scorer to learn from, if the user names none. It only decides
+#: the value of ``scorer=``, and is not a setting of the model.
+DEFAULT_TEACHER = "default_teacher"
 
 
 def to_builtin(node: Any) -> Any:
@@ -75,7 +78,8 @@ def model_settings(cfg: DictConfig | Entry) -> Entry:
     if cfg["preset"] not in presets:
         raise unknown_name_error("preset", cfg["preset"], presets)
     # Merge layers 1 and 3 first, since either may hold ``opinions`` or ``fine_tuning``.
-    settings = presets[cfg["preset"]] | outside_presets
+    preset = {key: value for key, value in presets[cfg["preset"]].items() if key != DEFAULT_TEACHER}
+    settings = preset | outside_presets
     fine_tuning = settings.pop("fine_tuning", {})
     if not settings.get("opinions"):
         return settings

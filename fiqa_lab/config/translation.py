@@ -34,7 +34,7 @@ from fiqa_lab.config.catalogue import (
     LOGGED_SCORER,
     PARTS,
 )
-from fiqa_lab.config.entries import METHOD
+from fiqa_lab.config.entries import DEFAULT_TEACHER, METHOD
 from fiqa_lab.config.override import SCORER_NAME, Choice, Override, by_key
 from fiqa_lab.config.quoting import quoted
 from fiqa_lab.errors import UserError, unknown_name_error
@@ -57,6 +57,7 @@ def to_hydra(command: str, overrides: Sequence[Override]) -> list[Override]:
     - ``calibration=FILE`` loads a stored quality threshold. It also chooses the scorer and any
       other parts with which that threshold was computed, unless the data set is a log of scores.
     - ``model=NAME``, for a user's own model, also sets ``model.name``.
+    - ``model=NAME`` also sets ``scorer=``, if the model's preset has a ``default_teacher``.
     - ``dataset=[lfw,cfp]`` becomes one joined data set.
     - ``names.OLD=NEW`` renames something in a table of results. All of these become one list.
     - ``scorer=[small:sdd]`` becomes a copy of ``sdd`` under the name ``small``.
@@ -77,6 +78,8 @@ def to_hydra(command: str, overrides: Sequence[Override]) -> list[Override]:
         typed = by_key(overrides)
     if "model" in typed and typed["model"].text in catalogue.users_models():
         overrides.insert(0, Override("model.name", typed["model"].text))
+    if command == "train" and "model" in typed and "scorer" not in typed:
+        overrides = _with_default_teacher(overrides)
     if "dataset" in typed and typed["dataset"].text.startswith("["):
         members = typed["dataset"].choices
         if len(members) > 1:
@@ -111,6 +114,38 @@ def _with_logged_scorer(overrides: list[Override]) -> list[Override]:
                 "with dataset.score=, and add a file of labels with dataset.attributes=."
             )
     return [Override("scorer", LOGGED_SCORER), *overrides]
+
+
+def _with_default_teacher(overrides: list[Override]) -> list[Override]:
+    """Returns a training's overrides, with ``scorer=`` set to its preset's ``default_teacher``.
+
+    The teacher is the scorer that labels the training faces. The one in the ``defaults`` list of
+    the model's YAML file stays the teacher in these cases:
+
+    - The preset has no ``default_teacher``.
+    - The user gives a setting that is meant for another teacher. That is a key such as
+      ``scorer.NAME.weights``, or one that the model lists under ``for_teacher``.
+    - The jobs of a sweep would need different teachers, which one ``scorer=`` cannot give them.
+    """
+    typed = by_key(overrides)
+    presets = typed["preset"].items if "preset" in typed else [catalogue.default_preset()]
+    models = [catalogue.load("model", name) for name in typed["model"].items]
+    teachers = {
+        model.get("presets", {}).get(preset, {}).get(DEFAULT_TEACHER)
+        for model in models
+        for preset in presets
+    }
+    if len(teachers) != 1 or None in teachers:
+        return overrides
+    (teacher,) = teachers
+    passed_on = {key for model in models for key in model.get("for_teacher", ())}
+    for override in overrides:
+        group, *rest = override.key_segments
+        if group.startswith("scorer") and rest[:1] != [teacher]:
+            return overrides
+        if group == "model" and passed_on.intersection(rest):
+            return overrides
+    return [Override("scorer", teacher), *overrides]
 
 
 def _expand_joined_datasets(
