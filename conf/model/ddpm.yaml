@@ -21,6 +21,7 @@ presets:
   laptop:
     <<: *paper
     widths: [16, 32]  # This is a small UNet2DModel from the library diffusers.
+    relative_loss: true  # Each face's error is divided by its input's, so that all steps count alike.
     lr: 3.0e-3
     clip: 1
     batch_size: 8

@@ -19,7 +19,9 @@ The loss is written from the authors' description. Where we depart from the auth
 - D works at the face's own size. They first enlarge the face to 512 pixels.
 - We keep no moving average of the weights, which the authors compute but never use.
 - The default settings (the preset ``laptop``) are a short run for a CPU. They use a far smaller
-  UNet, which predicts a correction to its input.
+  UNet, which predicts a correction to its input. They also divide each face's squared error by that
+  of y. Otherwise the late steps, whose errors are far larger, take up the whole of a short run, and
+  the UNet makes faces worse at the early steps, which are the only ones that DifFIQA uses.
 """
 
 from pathlib import Path
@@ -29,7 +31,6 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
 from torch.utils.data import default_collate
 
 from fiqa_lab.core.seeding import seeded_generator
@@ -75,6 +76,8 @@ class Ddpm(Model):
         inputs: The faces to learn from, the UNet to train, and the settings that every model has.
         widths: The number of channels at each level of a small UNet. With ``None``, the UNet is the
             large one that the authors use.
+        relative_loss: Whether each face's squared error is divided by that of the UNet's input. All
+            steps then count alike, and a loss of 1 is no better than doing nothing.
     """
 
     used_as = "scorer", "diffiqa"  # the trained weights are loaded with scorer=diffiqa
@@ -85,9 +88,12 @@ class Ddpm(Model):
         network = unet.build_unet(widths)
         return network.to(memory_format=torch.channels_last)
 
-    def __init__(self, inputs: ModelInputs, widths: list[int] | None) -> None:
+    def __init__(
+        self, inputs: ModelInputs, widths: list[int] | None, relative_loss: bool = False
+    ) -> None:
         super().__init__(inputs)
         self.widths = widths
+        self.relative_loss = relative_loss
         self.scheduler = unet.noise_schedule()
 
     @property
@@ -113,12 +119,15 @@ class Ddpm(Model):
         return {"image": clean, "degraded": degraded, "t": t, "noise": noise}
 
     def loss(self, batch: Batch) -> Tensor:
-        """Returns the mean squared error between the UNet's output and the clean faces."""
+        """Returns the mean squared error of the UNet's output, plain or relative to its input's."""
         clean = _to_signed_range(batch.image)
         degraded = _to_signed_range(batch.extra["degraded"])
         t = batch.extra["t"]
         corrupted = corrupt(self.scheduler, clean, degraded, t, batch.extra["noise"])
-        return mse_loss(self.network(corrupted, t), clean)
+        errors = _squared_errors(self.network(corrupted, t), clean)
+        if self.relative_loss:
+            errors = errors / _squared_errors(corrupted, clean)  # The noise keeps these above 0.
+        return errors.mean()
 
     def final_figures(self, folder: Path) -> dict[str, float]:
         """Measures how well the trained UNet restores some corrupted validation faces.
@@ -159,10 +168,15 @@ def _to_signed_range(pixels: Tensor) -> Tensor:
     return 2 * as_network_input(pixels) - 1
 
 
+def _squared_errors(faces: Tensor, clean: Tensor) -> Tensor:
+    """Returns each face's mean squared difference from its clean version, ``[B]``."""
+    return (faces - clean).square().mean((1, 2, 3))
+
+
 def _mean_psnr(faces: Tensor, clean: Tensor) -> float:
     """Returns the mean peak signal-to-noise ratio, in decibels, of faces against the clean ones."""
     squared_peak = 4  # the values span 2, from -1 to 1
-    squared_error = (faces.clamp(-1, 1) - clean).square().mean((1, 2, 3))
+    squared_error = _squared_errors(faces.clamp(-1, 1), clean)
     return (10 * (squared_peak / squared_error).log10()).mean().item()
 
 
