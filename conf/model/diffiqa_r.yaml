@@ -2,7 +2,7 @@
 # The preset 'paper' follows the published recipe. 'laptop', the default, is a short run for a CPU.
 # Change a setting with model.KEY=VALUE. Those that all models share are listed in docs/training.md.
 defaults:
-  - override /scorer@_global_.scorer: [diffiqa]  # This is the teacher, unless scorer= names another.
+  - override /scorer@_global_.scorer: [diffiqa]  # This is the paper's teacher. scorer= names another.
 
 name: diffiqa_r
 about: DifFIQA(R), a regressor distilled from DifFIQA or from any scorer
@@ -36,13 +36,18 @@ presets:
     milestones: null  # Without milestones, the learning rates follow a cosine.
     freeze_norm: true
     batch_size: 32
+    # A briefly trained diffusion model adds nothing to the scorer mirror, so that is the teacher.
+    # With scorer=diffiqa, or any setting of it such as scorer.diffiqa.weights, diffiqa teaches.
+    default_teacher: mirror
     repeats: 1
-    label_images: 2000
+    label_images: 5000
     head: {name: map, dropout: 0.5}  # So few labels cannot reshape the embedding for a linear head.
     tune: 45  # This many of the backbone's last tensors learn. It is EdgeFace's whole last stage.
+    loss: l2  # Poor faces are rare and have far lower labels, which the absolute error neglects.
     standardise: true
     mirror: true
     lr: 3.0e-4
     head_lr: null
     head_lr_sum: 0.6
     epochs: 3
+    select: loss  # This keeps the epoch that imitates the teacher best.

@@ -2,7 +2,7 @@
 # The preset 'paper' follows the published recipe. 'laptop', the default, is a short run for a CPU.
 # Change a setting with model.KEY=VALUE. Those that all models share are listed in docs/training.md.
 defaults:
-  - override /scorer@_global_.scorer: [diffiqa]  # This is the teacher, unless scorer= names another.
+  - override /scorer@_global_.scorer: [diffiqa]  # This is the paper's teacher. scorer= names another.
 
 name: ediffiqa
 about: eDifFIQA, distilled labels corrected by class centres
@@ -37,12 +37,16 @@ presets:
     milestones: null  # Without milestones, the learning rates follow a cosine.
     freeze_norm: true
     batch_size: 32
+    # A briefly trained diffusion model adds nothing to the scorer mirror, so that is the teacher.
+    # With scorer=diffiqa, or any setting of it such as scorer.diffiqa.weights, diffiqa teaches.
+    default_teacher: mirror
     repeats: 1
-    label_images: 2000
-    top: 1.0  # With few images of each person, a smaller share would drop all the poor faces.
+    label_images: 5000
+    top: null  # Each face's centre is made from all the other images of its person.
     least_images: 1
     head: {name: map, dropout: 0.5}
     tune: 45  # This many of the backbone's last tensors learn. It is EdgeFace's whole last stage.
+    relative_loss: true  # The score's error is squared, and divided by the targets' variance.
     standardise: true
     lr: 3.0e-4
     head_lr: null

@@ -7,10 +7,17 @@ the training labels, and the model ``Regressor`` learns to predict them::
     label = (teacher's score - lowest score) / (highest score - lowest score)
     loss  = mean(|predicted score - label|)
 
-We wrote this module from the authors' description. Our default settings (the preset ``laptop``)
-give a short run for a CPU. We label only 2,000 images, and run DifFIQA once on each, whereas the
-authors average ten runs. By default we also predict the score from the network's last feature map,
-and not from its output vector.
+The preset ``paper`` is written from the authors' description. The default preset, ``laptop``, is
+our variant, for a short run on a CPU:
+
+- The teacher is the scorer ``mirror``. That is DifFIQA's comparison with the mirror image, without
+  its comparisons with noisy and restored faces. With a briefly trained diffusion model, those add
+  nothing, and take nearly all the time. If DifFIQA is chosen, it runs once on each image, whereas
+  the authors average ten runs.
+- Only 5,000 images are labelled.
+- The error is squared. Nearly all labels lie close to the best one, and a few poor faces lie far
+  below. The absolute error leads to the median label of similar faces, which neglects those few.
+- The score is predicted from the network's last feature map, and not from its output vector.
 """
 
 import numpy as np
@@ -34,6 +41,7 @@ def teacher_scores(
         label_images: How many faces to label, chosen at random. The others get NaN. With ``None``,
             all are labelled.
     """
+    examples.notes.append(f"The teacher is scorer={teacher.scorer.name}.")
     shuffled_rows = np.random.default_rng(examples.options.seed).permutation(len(examples))
     is_chosen = np.isin(np.arange(len(examples)), shuffled_rows[:label_images])
     return min_max_scaled(examples.scores(teacher, is_chosen))
