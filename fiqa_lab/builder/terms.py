@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from fiqa_lab.models.shared.settings import Architecture
 
 NOT_STATED = "Not stated: ask its publisher"
+PUBLISHERS_TERMS = "Those of their publisher"
 OWN_DATA_TERMS = "Your own data, under the terms of its source"
 #: The terms of the public data sets that fiqa_lab knows. Checkpoints record data by these names.
 DATA_TERMS = {
@@ -102,6 +103,15 @@ def _bundled_licence(checksum: str) -> str | None:
     return None
 
 
+def _published_licence(checksum: str) -> str:
+    """Returns the terms of the scorer's published weights that have this SHA-256."""
+    for name in config.choices("scorer"):
+        entry = config.load("scorer", name)
+        if config.weights_source(entry).get("sha256") == checksum:
+            return entry.get("licence") or PUBLISHERS_TERMS
+    return PUBLISHERS_TERMS
+
+
 def _terms_by_name(group: str, name: str) -> str:
     """Returns the terms of a data set, scorer or recogniser of which only the name is known."""
     if group == "dataset":
@@ -134,10 +144,12 @@ def terms_of_training(
     # The backbone is the network's body. Its setting is either the word "recognizer", or a layout:
     # a dictionary that describes another network.
     layout = architecture.backbone if isinstance(architecture.backbone, dict) else {}
-    if architecture.start:  # the path of a checkpoint from an earlier training
+    if architecture.start and start.model:  # the path of a checkpoint from an earlier training
         terms |= _terms_of_checkpoint(title, start, sha256(Path(architecture.start)))
+    elif architecture.start:  # the path of a scorer's published weights
+        terms[title] = _published_licence(sha256(Path(architecture.start)))
     elif "source" in layout:  # The layout names a published file of weights to start from.
-        terms[title] = "Those of their publisher"
+        terms[title] = PUBLISHERS_TERMS
     elif architecture.imagenet or _names_timm_weights(layout):
         terms[title] = "timm's, as their model card gives them; trained on ImageNet"
     return terms

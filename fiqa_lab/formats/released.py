@@ -146,7 +146,10 @@ def part_description(built: BuiltPart) -> dict[str, Any]:
     description = dict(built.given)
     # Keys such as ``_target_`` may have changed since 0.3.0, so put their old values back. A value
     # that the user overrode must stay. The fingerprint has these keys only if they were overridden.
-    for key, value in wiring().get(f"{fingerprint.kind}.{fingerprint.name}", {}).items():
+    old_wiring = wiring().get(f"{fingerprint.kind}.{fingerprint.name}", {})
+    if old_wiring and "layouts" not in fingerprint.settings:
+        description.pop("layouts", None)  # A part may have had none in 0.3.0.
+    for key, value in old_wiring.items():
         if key not in fingerprint.settings:
             description[key] = value
     description["class"] = description.pop("_target_")

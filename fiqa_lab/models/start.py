@@ -4,7 +4,7 @@ A network is a backbone, which turns a face into a feature map and then into an 
 and usually a head, which turns one of those two into a quality score. The backbone and its first
 weights come from the first of these that applies:
 
-1. the checkpoint in ``model.start``;
+1. the file in ``model.start``, which is a checkpoint or a scorer's published weights;
 2. the run's recogniser (its face recognition network), if ``model.backbone`` is ``recognizer``;
 3. the file of published weights in ``model.backbone.source``;
 4. the description in ``model.backbone``. The weights are then random, unless the settings name a
@@ -26,6 +26,7 @@ from contextlib import contextmanager
 
 import torch
 
+from fiqa_lab import config
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.checks.network import (
     require_exportable,
@@ -46,6 +47,7 @@ from fiqa_lab.nets.network import (
 )
 from fiqa_lab.process.users_code import describe_error
 from fiqa_lab.recognizers.recognizer import Recognizer
+from fiqa_lab.store import checkpoint
 from fiqa_lab.store.layouts import open_network
 from fiqa_lab.store.weights import WeightsSource
 
@@ -126,14 +128,33 @@ def _pretrained_network(
     """
     layout = architecture.backbone
     if architecture.start:
-        path = WeightsSource().locate(architecture.start, "model.start")
-        return open_network(path, [], "model.start", own_classes)[0]
+        return network_to_start_from(architecture.start, own_classes)
     if not isinstance(layout, dict):  # it is the word "recognizer"
         return recognizer.network
     if "source" in layout:
         path = WeightsSource(**layout["source"]).locate(None, "model.backbone")
         return open_network(path, [layout], "the starting network")[0]
     return None
+
+
+def network_to_start_from(start: str, own_classes: OwnClassLookup) -> Network:
+    """Returns the network in the file that ``model.start`` names.
+
+    Raises:
+        UserError: If the file is neither from ``train``, nor the published weights of a scorer.
+    """
+    path = WeightsSource().locate(start, "model.start")
+    if checkpoint.is_ours(checkpoint.read(path)):
+        return open_network(path, [], "model.start", own_classes)[0]
+    scorers = [config.load("scorer", name) for name in config.choices("scorer")]
+    layouts = [layout for scorer in scorers for layout in scorer.get("layouts", ())]
+    try:
+        return open_network(path, layouts, "model.start")[0]
+    except UserError as error:
+        raise UserError(
+            f"model.start: {path} was not made by 'fiqa_lab train', and does not hold the "
+            "published weights of any scorer."
+        ) from error
 
 
 def _new_network(
@@ -231,7 +252,8 @@ def _load_mobilenet_body(
     """Loads the MobileNetV3 layers from ``pretrained``, or else from timm if a tag is given."""
     if pretrained and not isinstance(pretrained.backbone, SmallBackbone):
         raise UserError(
-            "For this model, model.start must be a tiny, swift or lightqnet checkpoint."
+            "For this model, model.start must have the backbone named small, as the checkpoints of "
+            "tiny and swift do."
         )
     if pretrained:
         backbone.load_body(pretrained.backbone.state_dict())

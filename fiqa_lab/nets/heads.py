@@ -41,6 +41,18 @@ class LinearHead(nn.Linear):
         return super().forward(embedding)[:, 0]
 
 
+class ProbabilityHead(LinearHead):
+    """One linear layer on the embedding and then a sigmoid, as in LightQNet."""
+
+    def logits(self, features: Tensor, embedding: Tensor) -> Tensor:
+        """Returns the values before the sigmoid, from which a loss is computed more exactly."""
+        return super().forward(features, embedding)
+
+    def forward(self, features: Tensor, embedding: Tensor) -> Tensor:  # type: ignore[override]
+        """Returns the scores of the embeddings, from 0 to 1."""
+        return self.logits(features, embedding).float().sigmoid()
+
+
 class ReasonHead(nn.Module):
     """The head of our quality method Swift, which gives a score and also says why a face is poor.
 

@@ -19,6 +19,7 @@ from fiqa_lab.nets.architectures.facenet import FaceNet
 from fiqa_lab.nets.architectures.foreign import TimmBackbone, WrappedModule
 from fiqa_lab.nets.architectures.ir import AdaFaceIR, IRTrunk
 from fiqa_lab.nets.architectures.iresnet import IResNet
+from fiqa_lab.nets.architectures.lightqnet import LightQNetBackbone
 from fiqa_lab.nets.architectures.mobilefacenet import MobileFaceNet
 from fiqa_lab.nets.architectures.senet import SENet50
 from fiqa_lab.nets.architectures.small import SmallBackbone
@@ -37,6 +38,7 @@ BACKBONES: dict[str, Callable[..., Backbone]] = {
     "facenet": FaceNet,
     "ir": IRTrunk,
     "iresnet": IResNet,
+    "lightqnet": LightQNetBackbone,
     "mobilefacenet": MobileFaceNet,
     "onnx": OnnxBackbone,
     "senet50": SENet50,
@@ -50,6 +52,7 @@ HEADS: dict[str, Callable[..., nn.Module]] = {
     "map": heads.MapHead,
     "mlp": heads.MLPHead,
     "norm": heads.NormHead,
+    "probability": heads.ProbabilityHead,
     "reasons": heads.ReasonHead,
     "uncertainty": heads.UncertaintyHead,
 }

@@ -1,4 +1,4 @@
-"""Reads PyTorch weight files without running code from them, and writes those of our own models.
+"""Reads weight files without running code from them, and writes those of our own models.
 
 A *state dict* maps the names of a network's tensors to their values. A checkpoint is *ours* if
 ``fiqa_lab train`` wrote it. It then also holds the network's architecture and how it was trained.
@@ -19,6 +19,7 @@ from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.formats.checkpoint import FORMAT, FORMAT_KEY, is_ours, upgrade_content
 from fiqa_lab.nets.backbone import StateDict
 from fiqa_lab.nets.network import Network, OwnClassLookup
+from fiqa_lab.store.frozen_graphs import is_frozen_graph, read_frozen_graph
 
 #: PyTorch stores an 8-bit linear layer's weight and bias together, under a key with this ending.
 PACKED_SUFFIX = "._packed_params._packed_params"
@@ -42,12 +43,15 @@ class _ClassPlaceholder:
 def read(path: Path) -> Any:
     """Returns a file's tensors and plain values, on the CPU. Pickled code is refused, never run.
 
-    One of our checkpoints is brought to the current format as it is read.
+    One of our checkpoints is brought to the current format as it is read. A frozen TensorFlow graph
+    gives a state dict.
 
     Raises:
         UserError: If the file is damaged, or holds any other Python object.
     """
     try:
+        if is_frozen_graph(path):
+            return read_frozen_graph(path)
         # `weights_only` refuses a file that so much as names an unknown class. So each such name is
         # allowed, but stands for the harmless placeholder.
         classes = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
