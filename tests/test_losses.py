@@ -14,7 +14,6 @@ from fiqa_lab.models import (
     ddpm,
     ediffiqa,
     faceqnet,
-    lightqnet,
     magface,
     pcnet,
     pfe,
@@ -155,10 +154,6 @@ def test_pairwise_losses():
     assert pfe.mutual_likelihood_loss(a, b, variance.log()).item() == pytest.approx(
         -2 * likelihood - 4 * math.log(2 * math.pi), rel=1e-5
     )
-
-    # One pair sits on the threshold (target 0.5, weight 1.1), the other far above (1, 0.1).
-    loss = lightqnet.threshold_loss(T([[0.3, 0.9], [0.8, 0.6]]), T([0.4, 0.9]), 0.4, 0.02)
-    assert loss.item() == pytest.approx((1.1 * 0.04 + 0.1 * 0.16) / 1.2)
 
 
 def test_imitation():

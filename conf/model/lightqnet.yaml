@@ -2,37 +2,52 @@
 # The preset 'paper' follows the published recipe. 'laptop', the default, is a short run for a CPU.
 # Change a setting with model.KEY=VALUE. Those that all models share are listed in docs/training.md.
 defaults:
-  - override /scorer@_global_.scorer: [norm]  # This is the teacher, unless scorer= names another.
+  # The teacher is a head on the recogniser, unless scorer= names a quality method.
+  - override /scorer@_global_.scorer: []
 
 name: lightqnet
 about: LightQNet, a small network with a pairwise loss near the threshold, and distillation
 _target_: fiqa_lab.models.lightqnet.LightQNet
 labeller: fiqa_lab.models.lightqnet.teacher_ranks
 presets:
-  paper: &paper  # This follows a description. The network and the optimiser's settings are ours.
-    views: 4
-    threshold_fnmr: 0.2  # The match threshold is set to reject this share of same-person pairs.
-    width: 0.1  # Pairs whose similarity is within about this of the threshold weigh most.
-    distillation: 1.0  # The weight of imitating the teacher (scorer=) in the loss.
+  paper: &paper  # SGD's momentum and weight decay are our choice.
+    images_per_person: 16
+    batch_size: 8  # This counts people, as do epoch_size and validation_size.
+    # The authors' threshold is 0.4 and their width 0.0625, which suit only their own recogniser.
+    threshold: null  # The cosine above which a pair matches. With null, threshold_fnmr sets it.
+    threshold_fnmr: 0.1  # The threshold is set to reject this share of same-person pairs.
+    width: null  # How gradually a label rises around the threshold. With null, it follows that.
+    distillation: 10.0  # The weight of imitating the teacher in the loss.
+    views: 0
+    backbone:
+      backbone: {name: lightqnet, size: 96}
+      preprocess: {size: 112, order: rgb, mean: 128.0, std: 128.0}
+    imagenet: null
+    tune: null
+    head: {name: probability}
+    mirror: true
+    optimizer: {name: sgd, momentum: 0.9, weight_decay: 5.0e-4}
+    lr: 0.01
+    clip: null
+    epochs: 64
+    epoch_size: 8000  # This makes 1,000 steps of the optimiser.
+    validation_size: 256
+    milestones: [32, 48]
+    gamma: 0.1
+  laptop:
+    <<: *paper
+    images_per_person: 4
+    threshold_fnmr: 0.2
     backbone:
       backbone: {name: small, size: 96, width: 128, embedding: 32}
       preprocess: {size: 96, order: rgb, mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375]}
     imagenet: lamb_in1k  # The tag of timm's ImageNet weights. With null, the weights start random.
-    tune: null
     half: true
-    head: {name: linear}
-    output: [0.3, 0.5]
-    mirror: true
     optimizer: {name: adamw, weight_decay: 0.01}
-    lr: 6.0e-4
+    lr: 1.0e-3
     clip: 5
-    batch_size: 128
-    epochs: 20
-    epoch_size: 256000
-    milestones: null
-  laptop:
-    <<: *paper
-    views: 1
-    batch_size: 32
-    epochs: 3
-    epoch_size: 4000
+    tune: 110  # These last tensors learn. The first two stages do not, which saves much time.
+    epochs: 1
+    epoch_size: 8000
+    validation_size: 64
+    milestones: null  # Without milestones, the learning rates follow a cosine.

@@ -75,6 +75,8 @@ class ModelSettings:
         values = dict(self.as_written)
         self.model_class = import_model_class(values.pop("_target_", DEFAULT_MODEL))
         self.labeller, self.labeller_settings = _target_and_settings(values.pop("labeller", None))
+        if self.model_class.teacher_is_optional and not config.selected(cfg, "scorer"):
+            self._drop_labeller_with_teacher(values)
         # Some settings are meant for the model's teacher, an existing quality method whose scores
         # become the labels. The model's YAML file lists their names, as in
         # ``for_teacher: [repeats]``. The teacher reads them straight from the config, so they are
@@ -103,6 +105,21 @@ class ModelSettings:
             self.values["kind"] = cfg.model.kind
             self.as_written["kind"] = cfg.model.kind
         self._refuse_unknown_settings(cfg)
+
+    def _drop_labeller_with_teacher(self, values: config.Entry) -> None:
+        """Leaves the model without a labeller, if its labeller takes a teacher.
+
+        Raises:
+            UserError: If the settings ask to equalise the labels, of which there then are none.
+        """
+        if self.labeller is None or "teacher" not in checks.parameters(self.labeller):
+            return
+        if values.get("equalize"):
+            raise UserError(
+                f"model.equalize changes a teacher's scores, so model={self.name} then needs a "
+                "teacher. Name one, as in scorer=swift."
+            )
+        self.labeller = None
 
     def takes(self, argument: str) -> bool:
         """Whether any receiver has an argument of this name."""

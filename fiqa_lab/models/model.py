@@ -119,6 +119,8 @@ class Model(LightningModule):
             The YAML must then name a labeller, and the rows without a label are left out.
         learns_to_recognize: A class attribute that says whether the loss teaches the network's
             embedding to tell people apart. The checkpoint then loads as ``recognizer=checkpoint``.
+        teacher_is_optional: A class attribute that says whether the model can do without its
+            labeller's teacher. If so, that labeller is used only if ``scorer=`` names a teacher.
         ignores: A class attribute with the shared settings that mean nothing to this model, such as
             ``("mirror",)``. A user who sets one gets an error.
         used_as: A class attribute that says how users load the trained weights, if they serve
@@ -133,6 +135,7 @@ class Model(LightningModule):
 
     needs_labels = False
     learns_to_recognize = False
+    teacher_is_optional = False
     draw_weights: np.ndarray | None = None
     ignores: tuple[str, ...] = ()
     used_as: tuple[str, str] | None = None

@@ -39,6 +39,15 @@ class PairwiseModel(Model):
         other_images = same_person[source[same_person] != source[row]]
         return int(rng.choice(other_images))
 
+    def draw_group(self, row: int, count: int, rng: np.random.Generator) -> list[int]:
+        """Returns ``count`` rows of one person: this row, a mate, and then random others.
+
+        A row is repeated only if the person has fewer than ``count`` rows.
+        """
+        pair = [row, self.draw_mate(row, rng)]
+        others = np.setdiff1d(self._rows_of_person[self.examples.person[row]], pair)
+        return np.resize([*pair, *rng.permutation(others)[:count]], count).tolist()
+
     def sample(self, row: int, rng: np.random.Generator) -> Sample:
         """Returns a row's face and a random mate's, ``[2, size, size, 3]``, and the mate's row."""
         mate = self.draw_mate(row, rng)
