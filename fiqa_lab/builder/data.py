@@ -16,7 +16,7 @@ from fiqa_lab.builder.source_code import import_target
 from fiqa_lab.config import checks
 from fiqa_lab.config.options import WholeFromOne
 from fiqa_lab.data import preparation
-from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.dataset import USUAL_READING, Dataset, ReadOptions
 from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.data.inputs import dataset_from_input
 from fiqa_lab.data.joined import join_datasets
@@ -33,7 +33,11 @@ OUTPUT_OPTIONS = ("out", "contact_sheet", "save_frames")
 DatasetsRead = dict[str, Dataset]
 
 
-def load_dataset(cfg: DictConfig, read_before: DatasetsRead | None = None) -> Dataset:
+def load_dataset(
+    cfg: DictConfig,
+    read_before: DatasetsRead | None = None,
+    read_options: ReadOptions = USUAL_READING,
+) -> Dataset:
     """Returns the config's data set, prepared as its settings ask.
 
     The settings can add labels (``attributes``), keep one split, keep a random subset
@@ -45,6 +49,7 @@ def load_dataset(cfg: DictConfig, read_before: DatasetsRead | None = None) -> Da
         cfg: The config.
         read_before: Pass the same dictionary to several calls, such as one for each split, and the
             data set's folders and tables are read only once.
+        read_options: What the command asks of the data set's reader.
     """
     if read_before is None:
         read_before = {}
@@ -54,10 +59,12 @@ def load_dataset(cfg: DictConfig, read_before: DatasetsRead | None = None) -> Da
         for name, member in settings["parts"].items():
             # A member's own setting, such as ``dataset.lfw.split``, wins over ``dataset.split``.
             common = {key: member[key] or settings[key] for key in COMMON_SETTINGS}
-            members[name] = _read_dataset(cfg, member | common, f"dataset.{name}", read_before)
+            members[name] = _read_dataset(
+                cfg, member | common, f"dataset.{name}", read_before, read_options
+            )
         dataset = join_datasets(members)
     else:
-        dataset = _read_dataset(cfg, settings, "dataset", read_before)
+        dataset = _read_dataset(cfg, settings, "dataset", read_before, read_options)
     if cfg.get("degradation"):
         if dataset.read is None:  # It is only a table of comparisons, with no images to read.
             raise UserError("A degradation needs images, and this data set has none.")
@@ -67,7 +74,11 @@ def load_dataset(cfg: DictConfig, read_before: DatasetsRead | None = None) -> Da
 
 
 def _read_dataset(
-    cfg: DictConfig, settings: config.Entry, prefix: str, read_before: DatasetsRead
+    cfg: DictConfig,
+    settings: config.Entry,
+    prefix: str,
+    read_before: DatasetsRead,
+    read_options: ReadOptions,
 ) -> Dataset:
     """Returns one data set, with its ``attributes``, ``split`` and ``max_images`` applied.
 
@@ -79,12 +90,16 @@ def _read_dataset(
         prefix: How the overrides of this data set's settings start, for error messages. It is
             normally ``dataset``. If several data sets are joined, it is ``dataset.NAME``.
         read_before: As in ``load_dataset``.
+        read_options: As in ``load_dataset``.
     """
     max_images = checks.checked(WholeFromOne | None, settings["max_images"], f"{prefix}.max_images")
     source = repr(settings | {"split": None, "max_images": None})
     try:
         if source not in read_before:
-            listed = dataset_from_input(cfg.input) if cfg.get("input") else _run_reader(settings)
+            if cfg.get("input"):
+                listed = dataset_from_input(cfg.input)
+            else:
+                listed = _run_reader(settings, read_options)
             read_before[source] = preparation.with_attributes(listed, settings["attributes"])
         dataset = read_before[source]
         if settings["split"]:
@@ -105,12 +120,15 @@ def _read_dataset(
     return dataset
 
 
-def _run_reader(settings: config.Entry) -> Dataset:
+def _run_reader(settings: config.Entry, read_options: ReadOptions) -> Dataset:
     """Calls the reader that a data set's ``_target_`` names, with the settings meant for it."""
     reader = import_target(settings["_target_"])
     not_for_reader = {"_target_", *COMMON_SETTINGS, *DESCRIPTIVE_KEYS}
     arguments = {key: value for key, value in settings.items() if key not in not_for_reader}
-    return reader(**checks.arguments(reader, arguments, "dataset"))
+    arguments = checks.arguments(reader, arguments, "dataset")
+    if "read_options" in checks.parameters(reader):
+        arguments["read_options"] = read_options
+    return reader(**arguments)
 
 
 def dataset_name(cfg: DictConfig) -> str:

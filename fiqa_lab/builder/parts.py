@@ -49,7 +49,7 @@ from fiqa_lab.scorers.scorer import Scorer
 # in the methods that use them.
 if TYPE_CHECKING:
     from fiqa_lab.builder.data import DatasetsRead
-    from fiqa_lab.data.dataset import Dataset
+    from fiqa_lab.data.dataset import Dataset, ReadOptions
     from fiqa_lab.data.gate_log import GateLog
     from fiqa_lab.recognizers.recognizer import Recognizer
     from fiqa_lab.scorers.logged import Logged
@@ -175,7 +175,12 @@ class Builder(PartFactory):
         """
         self._aligner_chooser.refuse_unused_settings()
 
-    def dataset(self, with_recognizers: bool = True, only_if_pairs: bool = False) -> Dataset:
+    def dataset(
+        self,
+        with_recognizers: bool = True,
+        only_if_pairs: bool = False,
+        read_options: ReadOptions | None = None,
+    ) -> Dataset:
         """Returns the data set, and checks that the networks' weights are on disk or downloadable.
 
         The two are done together so that one error can tell the user of everything that is missing.
@@ -184,11 +189,13 @@ class Builder(PartFactory):
             with_recognizers: Whether to check the weights of the chosen recognisers too.
             only_if_pairs: Whether to check the recognisers' weights only if the data set has pairs
                 to compare: either a list of pairs, or two images of one person.
+            read_options: What the command asks of the data set's reader, if not the usual.
 
         Raises:
             UserError: If the data or any weights are missing.
         """
         from fiqa_lab.builder.data import load_dataset
+        from fiqa_lab.data.dataset import USUAL_READING
         from fiqa_lab.data.readers.scores import with_people
 
         problems = Problems()
@@ -196,7 +203,7 @@ class Builder(PartFactory):
             with_recognizers and dataset_traits(self.cfg.dataset.name).needs_recognizer
         )
         with problems.collect():  # A UserError in here is kept, and raised with the others below.
-            dataset = load_dataset(self.cfg, self.datasets_read)
+            dataset = load_dataset(self.cfg, self.datasets_read, read_options or USUAL_READING)
             if only_if_pairs and dataset.pairs is None:
                 images_per_person = np.bincount(dataset.person_numbers())
                 if images_per_person.max() < 2:

@@ -15,7 +15,7 @@ depends on a detector.
 
 import hashlib
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +27,7 @@ from pandas.util import hash_pandas_object
 from fiqa_lab import config
 from fiqa_lab.builder.data import DatasetsRead, load_dataset
 from fiqa_lab.core.aligner import Aligner
+from fiqa_lab.core.hash_list import HashList
 from fiqa_lab.core.provenance.differences import flatten_settings
 from fiqa_lab.core.provenance.fingerprint import BuiltPart, Fingerprint
 from fiqa_lab.core.provenance.run_record import RunRecord
@@ -49,6 +50,8 @@ HIDDEN_PART_KEYS = ("about", "kind", "range", "licence", "source", "_target_", "
 SAMPLED_IMAGES = 1000
 #: How many hexadecimal digits of a data set's hash are kept.
 HASH_LENGTH = 16
+#: A table is hashed this many rows at a time, since hashing copies its text.
+ROWS_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True)
@@ -66,19 +69,22 @@ class DataHashes:
             ``source``, even if their ``content`` differs.
     """
 
-    images: list[bytes]
+    images: Sequence[bytes]
     content: str
     columns: list[str]
     source: str
 
 
-def hash_data(cfg: DictConfig, dataset: Dataset, read_before: DatasetsRead) -> DataHashes:
+def hash_data(
+    cfg: DictConfig, dataset: Dataset, read_before: DatasetsRead, remember: bool = False
+) -> DataHashes:
     """Returns the hashes of a data set, for which it reads every image.
 
     It also stores each file's hash in ``dataset.hashes``, so that later steps need not hash it
-    again. ``read_before`` is as in ``load_dataset``.
+    again. ``read_before`` is as in ``load_dataset``. With ``remember``, the files' hashes are
+    cached, and a file that has not changed since an earlier run is not read.
     """
-    photos = Photos(dataset)
+    photos = Photos(dataset, remember)
     dataset.hashes = photos.file_hashes
     # ``digests`` are the hashes that ``DataHashes.images`` describes. ``templates`` says which
     # images are pooled and compared as one, in the data sets that do so.
@@ -86,7 +92,7 @@ def hash_data(cfg: DictConfig, dataset: Dataset, read_before: DatasetsRead) -> D
     if dataset.source_id:  # A generated data set, such as the demo, names its own source.
         source = dataset.source_id
     elif _is_subset(cfg):
-        source = _hash_of_whole_set(cfg, read_before)
+        source = _hash_of_whole_set(cfg, read_before, remember)
     elif dataset.degradation:
         labels = dataset.images.drop(columns="condition")  # That column names each image's fault.
         source = _combined_hash(photos.file_hashes, labels, dataset.pairs)
@@ -95,12 +101,15 @@ def hash_data(cfg: DictConfig, dataset: Dataset, read_before: DatasetsRead) -> D
     return DataHashes(photos.digests, content, list(dataset.images), source)
 
 
-def _combined_hash(image_hashes: Iterable[bytes], *tables: pd.DataFrame | None) -> str:
+def _combined_hash(image_hashes: HashList, *tables: pd.DataFrame | None) -> str:
     """Returns one hash of the images' hashes and of the cells of any tables."""
-    digest = hashlib.sha256(b"".join(image_hashes))
+    digest = hashlib.sha256(image_hashes.joined)
     for table in tables:
-        if table is not None:
-            digest.update(hash_pandas_object(table, index=False).to_numpy().tobytes())
+        if table is None:
+            continue
+        for start in range(0, len(table), ROWS_AT_ONCE):
+            rows = table.iloc[start : start + ROWS_AT_ONCE]
+            digest.update(hash_pandas_object(rows, index=False).to_numpy().tobytes())
     return digest.hexdigest()[:HASH_LENGTH]
 
 
@@ -110,7 +119,7 @@ def _is_subset(cfg: DictConfig) -> bool:
     return any(value for key, value in settings.items() if key.endswith("max_images"))
 
 
-def _hash_of_whole_set(cfg: DictConfig, read_before: DatasetsRead) -> str:
+def _hash_of_whole_set(cfg: DictConfig, read_before: DatasetsRead, remember: bool) -> str:
     """Returns a hash of the data set that a subset was drawn from, without any simulated faults.
 
     It covers all labels and pairs, but at most ``SAMPLED_IMAGES`` evenly spaced images. The user
@@ -125,7 +134,7 @@ def _hash_of_whole_set(cfg: DictConfig, read_before: DatasetsRead) -> str:
     dataset = load_dataset(whole_cfg, read_before)
     spacing = math.ceil(len(dataset) / SAMPLED_IMAGES)
     sample = dataset.select(np.arange(len(dataset)) % spacing == 0)
-    return _combined_hash(Photos(sample).file_hashes, dataset.images, dataset.pairs)
+    return _combined_hash(Photos(sample, remember).file_hashes, dataset.images, dataset.pairs)
 
 
 def run_settings(cfg: DictConfig) -> dict[str, Any]:

@@ -5,20 +5,22 @@ single images. A template is a set of images of one person. A face recogniser co
 each image, and those vectors are *pooled* (averaged) into one for the template.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.core.hash_list import HashList
 from fiqa_lab.core.media.images import file_path, read_file
+from fiqa_lab.core.media.stamps import file_stamp
 from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.data.gate_log import GateLog
 from fiqa_lab.errors import UserError
 
 #: A function that takes an image's name, and returns the bytes of its file, such as a JPEG.
+#: If it has a method ``stamp``, as ``FolderReader`` does, ``train`` need not read a file twice.
 ImageReader = Callable[[str], bytes]
 #: A table of people's attributes. If a data set's root folder has it, it is read automatically.
 IDENTITIES_FILE = "identities.csv"
@@ -86,7 +88,7 @@ class Dataset:
     is_demo: bool = False
     demo_examples: list[str] = field(default_factory=list)
     source_id: str | None = None
-    hashes: list[bytes] | None = None
+    hashes: Sequence[bytes] | None = None
     constituents: dict[str, "Dataset"] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
     log: GateLog | None = None
@@ -136,10 +138,10 @@ class Dataset:
 
     def constituent_numbers(self) -> np.ndarray:
         """Returns each image's index in ``constituents``, or all 0 if no data sets were joined."""
-        if not self.constituents:
-            return np.zeros(len(self), int)
-        prefixes = self.images["image"].str.partition("/")[0]
-        return pd.Index(self.constituents).get_indexer(prefixes)
+        numbers = np.zeros(len(self), int)
+        for number, name in enumerate(self.constituents):
+            numbers[self.images["image"].str.startswith(f"{name}/")] = number
+        return numbers
 
     def select(self, keep: np.ndarray) -> "Dataset":
         """Returns the data set of the images marked in ``keep``, with the pairs among them.
@@ -168,7 +170,7 @@ class Dataset:
             templates=templates,
             faces=None if self.faces is None else self.faces[keep],
             gallery=None if self.gallery is None else self.gallery[keep],
-            hashes=None if self.hashes is None else list(compress(self.hashes, keep)),
+            hashes=None if self.hashes is None else HashList.of(self.hashes)[np.asarray(keep)],
             log=self.log.select(keep) if self.log else None,
         )
 
@@ -182,6 +184,26 @@ class FolderReader:
     def __call__(self, name: str) -> bytes:
         """Returns the bytes of the named image's file."""
         return read_file(self.root, name)
+
+    def stamp(self, name: str) -> bytes | None:
+        """Returns bytes that change whenever the named image does, or ``None`` if none can tell."""
+        return file_stamp(file_path(self.root, name))
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a command asks of a reader. A reader gets it if it has the argument ``read_options``.
+
+    Attributes:
+        needs_identities: Whether images that are not labelled by person are an error.
+        cache: Whether the reader may keep in the cache what takes it long to find out.
+    """
+
+    needs_identities: bool = True
+    cache: bool = False
+
+
+USUAL_READING = ReadOptions()
 
 
 def existing_path(value: str | None, key: str, what: str) -> Path:

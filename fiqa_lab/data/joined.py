@@ -25,6 +25,12 @@ class JoinedReader:
         dataset_name, _, image_name = name.partition("/")
         return self.readers[dataset_name](image_name)
 
+    def stamp(self, name: str) -> bytes | None:
+        """Returns bytes that change whenever the named image does, or ``None`` if none can tell."""
+        dataset_name, _, image_name = name.partition("/")
+        stamp = getattr(self.readers[dataset_name], "stamp", None)
+        return stamp(image_name) if stamp else None
+
 
 def join_datasets(datasets: dict[str, Dataset]) -> Dataset:
     """Returns one data set with the images of all the given ones.

@@ -11,13 +11,15 @@ reported. They are found by their *embeddings*, the vectors that the network giv
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.core.hash_list import HashList
 from fiqa_lab.errors import with_names
+from fiqa_lab.metrics.comparisons import unit_length
 
 if TYPE_CHECKING:  # Reading a stored study must not import PyTorch.
     from fiqa_lab.pipeline.pipeline import Pipeline
@@ -58,7 +60,7 @@ def distinct_images(pipeline: Pipeline) -> tuple[np.ndarray, list[str]]:
         )
     if len(conflicts):
         notes.append(_conflict_note(conflicts))
-    remains = np.ones(len(pipeline.photos.names), bool)
+    remains = np.ones(len(pipeline.photos.digests), bool)
     remains[repeats.index] = False
     remains[conflicts.index] = False
     return remains, notes
@@ -67,17 +69,20 @@ def distinct_images(pipeline: Pipeline) -> tuple[np.ndarray, list[str]]:
 def _images_with_copies(pipeline: Pipeline) -> pd.DataFrame:
     """Returns the images that have a face and a copy, indexed by their rows in the data set.
 
-    The columns are ``image``, ``person``, and the hashes ``file`` and ``pixels``. Copies of one
-    photograph have the same ``pixels``.
+    The columns are ``image``, ``person``, and ``pixels``, a number that the copies of one
+    photograph have in common.
     """
-    images = pipeline.photos.dataset.images
-    table = pd.DataFrame({"image": images["image"], "person": images.get("identity", "")})
-    table = table.assign(file=pipeline.photos.file_hashes, pixels=pipeline.pixel_hashes().values)
-    table = table[pipeline.has_face()]
+    photos = pipeline.photos
+    rows = np.flatnonzero(pipeline.has_face())
     # A run may degrade its images on purpose, as with random noise. Two copies of one file then get
     # different pixels. They are still copies, so each gets the first one's hash of pixels.
-    table["pixels"] = table.groupby("file")["pixels"].transform("first")
-    return table[table.duplicated("pixels", keep=False)]
+    first_of_file = rows[photos.file_hashes[rows].first_rows()]
+    stored = pipeline.pixel_hashes().values
+    pixels = HashList.of(stored[row] or b"" for row in first_of_file).first_rows()
+    has_copy = np.bincount(pixels)[pixels] > 1
+    images = photos.dataset.images.iloc[rows[has_copy]].set_axis(rows[has_copy])
+    person = images.get("identity", "")
+    return pd.DataFrame({"image": images["image"], "person": person, "pixels": pixels[has_copy]})
 
 
 def _conflict_note(conflicts: pd.DataFrame) -> str:
@@ -104,17 +109,19 @@ def _conflict_note(conflicts: pd.DataFrame) -> str:
     return with_names(note, examples, EXAMPLES_IN_NOTE)
 
 
-def near_copy_notes(embeddings: np.ndarray, person: np.ndarray, names: np.ndarray) -> list[str]:
+def near_copy_notes(
+    embeddings: np.ndarray, person: np.ndarray, names: Sequence[str] | np.ndarray
+) -> list[str]:
     """Returns notes that list the near copies: images with almost the same embedding.
 
     Args:
-        embeddings: Each image's embedding, scaled to unit length, ``[N, D]``.
+        embeddings: Each image's embedding, ``[N, D]``. Any further rows are ignored.
         person: The number of each image's person, ``[N]``.
         names: The name of each image, ``[N]``.
     """
     notes = []
     if len(person) <= MAX_IMAGES_FOR_FULL_SEARCH:
-        pairs = list(_near_copy_pairs(embeddings))
+        pairs = list(_near_copy_pairs(embeddings[: len(person)]))
     else:
         notes.append(
             f"Above {MAX_IMAGES_FOR_FULL_SEARCH:,} images, near copies are sought only within a "
@@ -140,6 +147,7 @@ def near_copy_notes(embeddings: np.ndarray, person: np.ndarray, names: np.ndarra
 
 def _near_copy_pairs(embeddings: np.ndarray) -> Iterator[tuple[int, int]]:
     """Yields ``(earlier row, row)`` for each row whose most similar earlier row is a near copy."""
+    embeddings = unit_length(embeddings)
     block_size = max(1, SIMILARITIES_AT_ONCE // max(1, len(embeddings)))
     for start in range(0, len(embeddings), block_size):
         end = start + block_size

@@ -9,18 +9,23 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from fiqa_lab.core.hash_list import HashList
 from fiqa_lab.core.media.images import BATCH_PIXELS, BadImage, decode_image, open_photo
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.store.cache import Cache, cache_key
 
 DECODING_THREADS = min(8, os.cpu_count() or 1)
 MIN_READ_AHEAD = 2  # images
+HASHES_AT_ONCE = 5_000  # files whose remembered hashes are looked up or stored together
 STDERR = 2  # the file descriptor of standard error
 TERMINAL_REFRESH = 0.2  # seconds between two updates of a progress bar in a terminal
 LOG_FILE_REFRESH = 30  # seconds between them anywhere else
@@ -45,9 +50,13 @@ class Photos:
 
     Making this object reads and hashes every file, unless the data set has the hashes already.
 
-    Attributes:
+    Args:
         dataset: The data set.
-        names: Each image's name.
+        remember_hashes: Whether to keep each file's hash in the cache, so that a later run need not
+            read the file again while it is unchanged. ``core/media/stamps.py`` says how that is
+            told.
+
+    Attributes:
         file_hashes: The hash of each image's file.
         digests: Each image's key in the cache. It is the file's hash, combined with whatever else
             changes the results: the settings of any simulated damage, and the face's position if
@@ -55,16 +64,45 @@ class Photos:
         failed: The status, such as ``unreadable``, of each row that ``batches`` could not decode.
     """
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, remember_hashes: bool = False) -> None:
         self.dataset = dataset
-        self.names = dataset.images["image"].tolist()
+        self._names = dataset.images["image"].array
         self.failed: dict[int, str] = {}
-        self.file_hashes = dataset.hashes or [
-            self._hash(name) for name in progress_bar(self.names, "Reading", delay=2)
-        ]
+        if dataset.hashes:
+            self.file_hashes = HashList.of(dataset.hashes)
+        else:
+            self.file_hashes = HashList.of(self._hash_files(remember_hashes))
         self.digests = self.file_hashes
         if dataset.degradation or dataset.faces is not None:
-            self.digests = [self._digest(row) for row in range(len(dataset))]
+            self.digests = HashList.of(map(self._digest, range(len(dataset))))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each image's name. The list takes about 100 bytes an image, which ``name`` saves."""
+        return self._names.tolist()
+
+    def name(self, row: int) -> str:
+        """Returns one image's name."""
+        return self._names[row]
+
+    def _hash_files(self, remember: bool) -> Iterator[bytes]:
+        """Yields each file's hash. With ``remember``, only new and changed files are read."""
+        stamp = getattr(self.dataset.read, "stamp", None) if remember else None
+        names = iter(progress_bar(self._names, "Reading", delay=2))
+        if stamp is None:
+            yield from map(self._hash, names)
+            return
+        cache = Cache(cache_key("file hashes"))
+        while stamps := [(name, stamp(name)) for name in islice(names, HASHES_AT_ONCE)]:
+            known = cache.get([key for _, key in stamps if key])
+            learnt = {}
+            for name, key in stamps:
+                digest = known.get(key) or self._hash(name)
+                # A file that could not be read now may be readable next time, though unchanged.
+                if key and key not in known and digest != content_hash(os.fsencode(name)):
+                    learnt[key] = digest
+                yield digest
+            cache.put(learnt)
 
     def _read(self, name: str) -> bytes:
         """Returns an image's file, or the bytes of its name if there is no file to read.
@@ -86,7 +124,7 @@ class Photos:
         dataset = self.dataset
         identifying = self.file_hashes[row]
         if dataset.degradation:
-            identifying += repr(dataset.degradation.fault_settings(self.names[row])).encode()
+            identifying += repr(dataset.degradation.fault_settings(self.name(row))).encode()
         if dataset.faces is not None:
             identifying += dataset.faces[row].tobytes()
         return content_hash(identifying)
@@ -96,7 +134,7 @@ class Photos:
 
         The results of a changed file would be cached under the hash of the old one.
         """
-        data = self._read(self.names[row])
+        data = self._read(self.name(row))
         if content_hash(data) != self.file_hashes[row]:
             raise BadImage("unreadable")
         return data
@@ -109,7 +147,7 @@ class Photos:
         """
         pixels = decode_image(self._read_unchanged(row))
         degradation = self.dataset.degradation
-        return degradation(pixels, self.names[row]) if degradation else pixels
+        return degradation(pixels, self.name(row)) if degradation else pixels
 
     def open(self, row: int) -> Photo:
         """Returns a row's image as a ``Photo``, which may decode its full size only on demand.
@@ -125,7 +163,7 @@ class Photos:
         """Returns whether two rows are the same image, as the rows of a crowd's faces are."""
         return self.file_hashes[row] == self.file_hashes[other_row] and not self.dataset.degradation
 
-    def batches(self, rows: Sequence[int], size: int) -> Iterator[PhotoBatch]:
+    def batches(self, rows: Sequence[int] | np.ndarray, size: int) -> Iterator[PhotoBatch]:
         """Yields these rows' images in order and in batches, while threads decode the next ones.
 
         An image that cannot be decoded is left out, and is entered in ``failed``.
@@ -141,7 +179,7 @@ class Photos:
         decoding: deque[Future[Photo]] = deque()
         submitted = 0
         with ThreadPoolExecutor(DECODING_THREADS) as pool:
-            for row in progress_bar(rows, "Faces", delay=1):
+            for row in map(int, progress_bar(rows, "Faces", delay=1)):
                 while len(decoding) < read_ahead and submitted < len(rows):
                     if not (submitted and self._share_pixels(rows[submitted - 1], rows[submitted])):
                         latest = pool.submit(self.open, rows[submitted])

@@ -15,7 +15,9 @@ run the loop in several processes, each with a share of the images. A small job 
 without it, and then runs the same stages in a plain loop.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import product
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
@@ -25,6 +27,7 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
+from fiqa_lab.pipeline.disk_array import row_blocks
 from fiqa_lab.pipeline.photos import Photos
 from fiqa_lab.pipeline.scores import Scores
 from fiqa_lab.pipeline.stages import (
@@ -164,7 +167,7 @@ class Pipeline:
 
         def read_outputs() -> dict[str, Scores]:
             if detection is None:
-                status = np.full(len(self.photos.names), "ok", object)
+                status = np.full(len(self.photos.digests), "ok", object)
             else:
                 status = detection.status()
             columns = zip(scorer.output_titles, read_columns(), strict=True)
@@ -210,7 +213,7 @@ class Pipeline:
         if seen.any() and not self.photos.dataset.allows_training_images:
             raise UserError(
                 f"{part.name} was trained on {seen.sum():,} of these {len(seen):,} images, such as "
-                f"{self.photos.names[seen.argmax()]}, so measuring it here would flatter it.\n"
+                f"{self.photos.name(int(seen.argmax()))}, so measuring it here would flatter it.\n"
                 "Choose people that it has not seen, for example with dataset.split=test."
             )
 
@@ -220,28 +223,46 @@ class Pipeline:
         Identical images are computed once. Several processes divide the images among them, and
         each process ends up with all the results.
         """
-        first_rows: dict[bytes, int] = {}  # by digest, which identical images have in common
-        for row, digest in enumerate(self.photos.digests):
-            first_rows.setdefault(digest, row)
-        rows = list(first_rows.values())
         if self.without_lightning:
-            self._compute_in_plain_loop(rows)
-        elif self._pending(rows) or not is_single_process(self.runtime.trainer):
-            self._compute(rows)
-        self._copy_to_identical_images(first_rows)
+            self.run_alone("cpu")
+            return
+        with self._distinct_rows() as rows:
+            if len(self._pending(rows)) or not is_single_process(self.runtime.trainer):
+                self._compute(rows)
 
-    def _pending(self, rows: list[int]) -> list[int]:
-        """Returns those of the rows for which any stage lacks a result."""
-        stages = self.stages.values()
-        return [row for row in rows if any(stage.values[row] is None for stage in stages)]
+    def run_alone(self, device: str) -> None:
+        """Does what ``run`` does, in a plain loop on this device, and without any other process.
 
-    def _compute_in_plain_loop(self, rows: list[int]) -> None:
-        """Computes the results that these rows lack, on the CPU."""
-        for batch in self.photos.batches(self._pending(rows), self.runtime.batch_size):
+        It starts no Trainer, and so may be called while one is training. It leaves PyTorch's
+        settings as they are.
+        """
+        with self._distinct_rows() as rows:
+            for batch in self.photos.batches(self._pending(rows), self.runtime.batch_size):
+                for stage in self.stages.values():
+                    stage.fill_in(batch, device)
+
+    @contextmanager
+    def _distinct_rows(self) -> Iterator[np.ndarray]:
+        """Yields each image's first row, and then gives its repeats that row's results."""
+        first_rows = self.photos.digests.first_rows()
+        is_first = first_rows == np.arange(len(first_rows))
+        yield np.flatnonzero(is_first)
+        failed = self.photos.failed
+        for row in np.flatnonzero(~is_first).tolist():
+            original = int(first_rows[row])
             for stage in self.stages.values():
-                stage.fill_in(batch, "cpu")
+                stage.values[row] = stage.values[original]
+            if original in failed:
+                failed[row] = failed[original]
 
-    def _compute(self, rows: list[int]) -> None:
+    def _pending(self, rows: np.ndarray) -> np.ndarray:
+        """Returns those of the rows for which any stage lacks a result."""
+        is_pending = np.zeros(len(rows), bool)
+        for stage in self.stages.values():
+            is_pending |= stage.missing()[rows]
+        return rows[is_pending]
+
+    def _compute(self, rows: np.ndarray) -> None:
         """Computes the results that these rows lack, together with any other processes."""
         from fiqa_lab.pipeline import loop  # Lightning takes seconds to import.
 
@@ -252,30 +273,25 @@ class Pipeline:
         own_rows = rows[trainer.global_rank :: trainer.world_size]
         pending = self._pending(own_rows)
         is_distributed = trainer.world_size > 1
-        if pending or is_distributed:  # a process with nothing to do must still join the others
+        if (
+            len(pending) or is_distributed
+        ):  # a process with nothing to do must still join the others
             loop.predict(trainer, self.photos.batches(pending, self.runtime.batch_size))
         if is_distributed:
-            self._exchange_results(own_rows, trainer.world_size)
+            self._exchange_results(rows, trainer.global_rank, trainer.world_size)
 
-    def _exchange_results(self, own_rows: list[int], processes: int) -> None:
-        """Sends the results for this process's rows to the other processes, and receives theirs."""
+    def _exchange_results(self, rows: np.ndarray, rank: int, processes: int) -> None:
+        """Sends this process's results for ``rows`` to the other processes, and receives theirs.
+
+        They are sent a block at a time, so that results on disk are never all in memory.
+        """
         self.photos.failed = _merge_across_processes(self.photos.failed, processes)
-        for stage in self.stages.values():
-            own_values = {row: stage.values[row] for row in own_rows}
+        is_own = np.arange(len(rows)) % processes == rank
+        for stage, block in product(self.stages.values(), row_blocks(len(rows))):
+            own_values = {row: stage.values[row] for row in rows[block][is_own[block]].tolist()}
             for row, value in _merge_across_processes(own_values, processes).items():
-                stage.values[row] = value
-
-    def _copy_to_identical_images(self, first_rows: dict[bytes, int]) -> None:
-        """Gives each repeated image the results, or the failure, of its first occurrence."""
-        failed = self.photos.failed
-        for row, digest in enumerate(self.photos.digests):
-            original = first_rows[digest]
-            if row == original:
-                continue
-            for stage in self.stages.values():
-                stage.values[row] = stage.values[original]
-            if original in failed:
-                failed[row] = failed[original]
+                if stage.values[row] != value:
+                    stage.values[row] = value
 
 
 def _merge_across_processes(by_row: dict[int, ValueT], processes: int) -> dict[int, ValueT]:

@@ -37,8 +37,9 @@ from fiqa_lab.core.reasons import REASONS, why_no_face
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.detectors.warp import crop_batch
 from fiqa_lab.errors import UserError, with_names
+from fiqa_lab.pipeline.disk_array import row_blocks, row_norms
 from fiqa_lab.pipeline.photos import PhotoBatch, Photos
-from fiqa_lab.pipeline.row_file import RowFile
+from fiqa_lab.pipeline.row_file import NOT_COMPUTED, RowFile
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.cache import Cache
 from fiqa_lab.store.feature_maps import FeatureMaps
@@ -75,8 +76,7 @@ class Stage:
     def __init__(self, photos: Photos, cache: Cache | None, on_disk: bool = False) -> None:
         self.photos = photos
         self.cache = cache
-        rows = len(photos.digests)
-        self.values: list[bytes | None] | RowFile = RowFile(rows) if on_disk else [None] * rows
+        self.values = RowFile(len(photos.digests), on_disk)
         if cache:
             self._read_cached(cache)
 
@@ -94,7 +94,7 @@ class Stage:
 
     def fill_in(self, batch: PhotoBatch, device: str) -> None:
         """Computes and caches the results that a batch's images lack."""
-        rows = [row for row in batch.photos if self.values[row] is None]
+        rows = [row for row in batch.photos if self.values.lengths[row] == NOT_COMPUTED]
         if not rows:
             return
         results = self.compute(batch, rows, device)
@@ -107,18 +107,27 @@ class Stage:
     def __getitem__(self, row: int) -> np.ndarray:
         return np.frombuffer(self.values[row] or b"", self.dtype)
 
-    def array(self, least_width: int = 1) -> np.ndarray:
-        """Returns all the results as ``[images, width]``, with NaN for an image that has none.
+    def missing(self) -> np.ndarray:
+        """Returns a mask of the images whose entry in ``values`` is ``None``."""
+        return self.values.lengths == NOT_COMPUTED
+
+    @property
+    def width(self) -> int:
+        """How many numbers the longest result has."""
+        return int(self.values.lengths.max(initial=0)) // np.dtype(self.dtype).itemsize
+
+    def array(self, least_width: int = 1, rows: np.ndarray | None = None) -> np.ndarray:
+        """Returns the results as ``[images, width]``, with NaN for an image that has none.
 
         Args:
             least_width: The fewest columns to return, which matters if no image has a result.
+            rows: The rows to return. By default, all.
         """
-        longest = max(len(value or b"") for value in self.values)
-        width = max(longest // np.dtype(self.dtype).itemsize, least_width)
-        table: np.ndarray = np.full((len(self.values), width), np.nan, self.dtype)
-        for row, value in enumerate(self.values):
-            if value:
-                table[row] = self[row]
+        if rows is None:
+            rows = np.arange(len(self.values))
+        table: np.ndarray = np.full((len(rows), max(self.width, least_width)), np.nan, self.dtype)
+        for place in np.flatnonzero(self.values.lengths[rows] > 0):
+            table[place] = self[rows[place]]
         return table
 
 
@@ -172,14 +181,27 @@ class DetectionStage(Stage):
         """Returns the faces of one image, with the most prominent one first."""
         return [Face(numbers) for numbers in self[row].reshape(-1, ROW_LENGTH)]
 
+    def prominent_faces(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the numbers of the most prominent face in each of these rows, ``[rows, 15]``."""
+        faces = np.empty((len(rows), ROW_LENGTH), np.float32)
+        for place, row in enumerate(rows):
+            faces[place] = self[row][:ROW_LENGTH]
+        return faces
+
+    def assume_faces(self, faces: np.ndarray) -> None:
+        """Takes each image's most prominent face, ``[images, 15]``, from an earlier detection."""
+        for row in map(int, np.flatnonzero(self.missing())):
+            self.values[row] = faces[row].astype(self.dtype).tobytes()
+
     def is_crowd(self, row: int) -> bool:
         """Returns whether every face is wanted, and an image has too many for that."""
         return self.thorough and self[row].size > MAX_FACES * ROW_LENGTH
 
     def status(self) -> np.ndarray:
         """Returns each image's status: ``ok``, or why it has no face to score."""
-        status = np.array(["ok" if value else "no_face" for value in self.values], object)
-        status[[row for row in range(len(status)) if self.is_crowd(row)]] = TOO_MANY_FACES
+        status = np.array(["no_face", "ok"], object)[(self.values.lengths > 0).astype(int)]
+        if self.thorough:
+            status[[row for row in range(len(status)) if self.is_crowd(row)]] = TOO_MANY_FACES
         failed = self.photos.failed
         status[list(failed)] = list(failed.values())
         return status
@@ -306,7 +328,7 @@ class _CropStage(Stage):
         else:
             all_faces = list(map(self.detection.detector.with_other_faces, images, candidates))
         crops = crop_batch(device, self.aligner, images, prominent, size)
-        names = [self.photos.names[row] for row in rows]
+        names = [self.photos.name(row) for row in rows]
         origins = list(map(FaceInPhoto, names, self._digests(rows), images, prominent, all_faces))
         batch.shared[key] = Faces(crops, recognizer, device, origins)
         return batch.shared[key]
@@ -354,9 +376,17 @@ class EmbeddingStage(_CropStage):
         An embedding is unusable if it is zero or is not finite, since it then has no direction.
         """
         status = self.detection.status()
-        lengths = np.linalg.norm(self.array(), axis=1)
-        has_direction = np.isfinite(lengths) & (lengths > 0)
-        return np.where((status == "ok") & ~has_direction, "undefined", status)
+        rows = np.arange(len(status))
+        for block in row_blocks(len(rows)):
+            is_unusable = ~has_direction(self.array(rows=rows[block]))
+            status[rows[block][is_unusable & (status[block] == "ok")]] = "undefined"
+        return status
+
+
+def has_direction(embeddings: np.ndarray) -> np.ndarray:
+    """Returns a mask of the embeddings, ``[N, D]``, that are finite and not zero."""
+    lengths = row_norms(embeddings)
+    return np.isfinite(lengths) & (lengths > 0)
 
 
 class ScoringStage(_CropStage):

@@ -4,12 +4,15 @@ Each computation has a *key*, a hash of everything that it depends on besides th
 names a database file. Inside it, a result is found by the hash of its image's content.
 """
 
+import io
 import sqlite3
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from fiqa_lab.core.provenance.fingerprint import stable_hash
 from fiqa_lab.errors import UserError
@@ -124,6 +127,24 @@ class Cache:
             raise _DatabaseLost from error
         finally:
             database.close()
+
+
+def cached_array(key: str, entry: bytes, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """Returns an array about a whole data set from the cache, or computes and stores it.
+
+    Args:
+        key: The computation's key, from ``cache_key``.
+        entry: Identifies the data, as an image's hash does elsewhere in the cache.
+        compute: Computes the array.
+    """
+    cache = Cache(key)
+    stored = cache.get([entry]).get(entry)
+    if stored is None:
+        file = io.BytesIO()
+        np.save(file, compute())
+        stored = file.getvalue()
+        cache.put({entry: stored})
+    return np.load(io.BytesIO(stored))
 
 
 class _DatabaseLost(Exception):

@@ -1,6 +1,6 @@
 """What a checkpoint of ``fiqa_lab train`` says about its training. This needs no PyTorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fiqa_lab.core.hash_list import HashList
 from fiqa_lab.core.provenance.run_record import Recipe
 from fiqa_lab.formats.checkpoint import is_ours
 from fiqa_lab.store.pickles import checkpoint_description
@@ -17,13 +18,12 @@ SHORT_HASH_BYTES = 8
 SCORING_FIELDS = ("model", "aligner", "reference", "crop", "auc_n", "terms")
 
 
-def short_hashes(digests: list[bytes]) -> np.ndarray:
+def short_hashes(digests: Iterable[bytes]) -> np.ndarray:
     """Cuts images' content hashes down to one 64-bit integer each.
 
     That is enough to tell whether a model was trained on an image, and reveals nothing else of it.
     """
-    shortened = b"".join(digest[:SHORT_HASH_BYTES] for digest in digests)
-    return np.frombuffer(shortened, dtype="<i8")
+    return HashList.of(digests).array().astype(f"S{SHORT_HASH_BYTES}").view("<i8")
 
 
 @dataclass

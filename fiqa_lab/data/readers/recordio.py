@@ -19,16 +19,21 @@ describe the image), and the encoded image.
 import os
 import struct
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import pandas as pd
 
-from fiqa_lab.data.dataset import Dataset, existing_path
+from fiqa_lab.core.media.stamps import file_stamp
+from fiqa_lab.core.seeding import content_hash
+from fiqa_lab.data.dataset import USUAL_READING, Dataset, ReadOptions, existing_path
 from fiqa_lab.data.readers.shared import INSIGHTFACE_DATA_PAGE as PAGE
 from fiqa_lab.data.readers.shared import incomplete_error, require_below
 from fiqa_lab.data.tables import read_lines
 from fiqa_lab.errors import UserError
+from fiqa_lab.store.cache import cache_key, cached_array
 
 MAGIC = struct.pack("<I", 0xCED7230A)
 #: The start of a piece: the magic bytes, and the number with its position and its length.
@@ -41,6 +46,9 @@ WHOLE, FIRST, MIDDLE, LAST = range(4)
 #: If the count is 0, the single label is used. Otherwise, that many labels follow the header.
 HEADER = struct.Struct("<IfQQ")
 BYTES_PER_LABEL = 4
+NAME_DIGITS = 8  # an image's name is its key, with leading zeros
+#: What is known of each image before it is read: its key, its offset in bytes, and its person.
+IMAGE_FIELDS = np.dtype([("key", np.int64), ("offset", np.int64), ("person", np.int64)])
 
 
 def read_record(file: BinaryIO, offset: int) -> tuple[tuple[float, ...], bytes]:
@@ -87,17 +95,27 @@ class RecordReader:
 
     Attributes:
         path: The ``.rec`` file.
-        offsets: Each record's offset in bytes, by its key.
+        keys: The keys of the images' records, in rising order.
+        offsets: The offset of each of those records, in bytes.
     """
 
     path: Path
-    offsets: dict[int, int]
+    keys: np.ndarray
+    offsets: np.ndarray
 
     def __call__(self, name: str) -> bytes:
         """Returns the named image's encoded bytes."""
         with self.path.open("rb") as file:  # opened anew, so that no two workers share a position
-            _, image = read_record(file, self.offsets[int(name)])
+            _, image = read_record(file, self._offset(name))
         return image
+
+    def stamp(self, name: str) -> bytes | None:
+        """Returns bytes that change whenever the named image does, or ``None`` if none can tell."""
+        of_file = file_stamp(self.path)
+        return of_file and content_hash(b"%b at %d" % (of_file, self._offset(name)))
+
+    def _offset(self, name: str) -> int:
+        return int(self.offsets[self.keys.searchsorted(int(name))])
 
 
 def _read_index(path: Path) -> dict[int, int]:
@@ -125,8 +143,31 @@ def _image_keys(file: BinaryIO, offsets: dict[int, int]) -> list[int]:
     return sorted(offsets)
 
 
-def read(root: str | None) -> Dataset:
+def _list_images(record_file: Path, index_file: Path) -> np.ndarray:
+    """Reads every record, and returns each image's ``IMAGE_FIELDS`` in the order of the keys."""
+    offsets = _read_index(index_file)
+    try:
+        with record_file.open("rb") as file:
+            keys = _image_keys(file, offsets)
+            images = np.zeros(len(keys), IMAGE_FIELDS)
+            for row, key in enumerate(keys):
+                labels, _ = read_record(file, offsets[key])
+                images[row] = key, offsets[key], int(labels[0])
+    except (OSError, KeyError, ValueError, OverflowError) as error:
+        cause = f"train.idx lacks key {error}" if isinstance(error, KeyError) else error
+        raise UserError(
+            f"{record_file} is damaged or incomplete: {cause}.\nGet it again from {PAGE}."
+        ) from error
+    if not keys:
+        raise UserError(f"{record_file} holds no images.")
+    return images
+
+
+def read(root: str | None, read_options: ReadOptions = USUAL_READING) -> Dataset:
     """Returns the images of the ``train.rec`` below ``root``, each labelled with its person.
+
+    Only the records themselves say who is in each image. If ``read_options`` allows, that is kept
+    in the cache for as long as both files are unchanged.
 
     Raises:
         UserError: If a file is missing or damaged, or holds no images.
@@ -136,20 +177,18 @@ def read(root: str | None) -> Dataset:
     index_file = record_file.with_suffix(".idx")
     if not index_file.exists():
         raise incomplete_error("train.idx", record_file.parent, PAGE)
-    offsets = _read_index(index_file)
-    identities = []
-    try:
-        with record_file.open("rb") as file:
-            keys = _image_keys(file, offsets)
-            for key in keys:
-                labels, _ = read_record(file, offsets[key])
-                identities.append(str(int(labels[0])))
-    except (OSError, KeyError, ValueError, OverflowError) as error:
-        cause = f"train.idx lacks key {error}" if isinstance(error, KeyError) else error
-        raise UserError(
-            f"{record_file} is damaged or incomplete: {cause}.\nGet it again from {PAGE}."
-        ) from error
-    if not keys:
-        raise UserError(f"{record_file} holds no images.")
-    images = pd.DataFrame({"image": [f"{key:08}" for key in keys], "identity": identities})
-    return Dataset(images, RecordReader(record_file, offsets), aligner="none", root=top)
+    list_images = partial(_list_images, record_file, index_file)
+    record_stamp = file_stamp(record_file)
+    index_stamp = file_stamp(index_file)
+    if read_options.cache and record_stamp and index_stamp:
+        listed = cached_array(cache_key("records"), record_stamp + index_stamp, list_images)
+    else:
+        listed = list_images()
+    images = pd.DataFrame(
+        {
+            "image": pd.Series(listed["key"]).astype("str").str.zfill(NAME_DIGITS),
+            "identity": pd.Series(listed["person"]).astype("str"),
+        }
+    )
+    reader = RecordReader(record_file, listed["key"].copy(), listed["offset"].copy())
+    return Dataset(images, reader, aligner="none", root=top)
