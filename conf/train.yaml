@@ -23,11 +23,15 @@ preset: laptop  # 'laptop' is a short run, and 'paper' the published recipe. mod
 groups: null
 usual_groups: [sex, race]
 validation:
-  people: 0.2  # This share of the people with two or more images is held out from training.
+  # This share of the people with two or more images is held out from training. With null, it is 0.2,
+  # but preset=paper trains on everyone unless the method's own paper holds some out.
+  people: null
   max_images: 5000  # At most this many of their images are validated on.
   starting_fnmr: 0.1  # The match threshold is set to reject this share of their same-person pairs.
-workers: 0  # How many workers load batches. They are processes on Linux, and threads elsewhere.
-memory_gb: 2  # Up to this many gigabytes of decoded images are kept in memory.
+# How many workers load batches, or auto to choose by the number of cores. They are processes on Linux,
+# and threads elsewhere. With null, it is auto for preset=paper, and otherwise 0.
+workers: null
+memory_gb: 0.25  # Up to this many gigabytes of decoded images are kept in memory. Workers keep none.
 trainer:  # These are arguments of Lightning's Trainer.
   max_epochs: null  # With null, model.epochs decides.
   precision: 32

@@ -9,6 +9,7 @@ about: DifFIQA(R), a regressor distilled from DifFIQA or from any scorer
 _target_: fiqa_lab.models.regressor.Regressor
 labeller: fiqa_lab.models.diffiqa_r.teacher_scores
 for_teacher: [repeats]  # These settings are read by the teacher's YAML, not by the model.
+validation_people: {paper: 0.1}  # The authors hold out every tenth image. We hold out whole people.
 presets:
   paper: &paper
     repeats: 10  # How many draws of noise scorer=diffiqa averages for each label.

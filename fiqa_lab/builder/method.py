@@ -25,8 +25,10 @@ from fiqa_lab.builder.fingerprints import as_json_value, default_arguments, fing
 from fiqa_lab.builder.model_settings import ModelSettings
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.builder.source_code import code_hashes
+from fiqa_lab.config.catalogue import NATIVE
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
+from fiqa_lab.data.dataset import Dataset, ReadOptions
 from fiqa_lab.data.traits import dataset_traits
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.checks.loss import require_working_criterion
@@ -39,6 +41,13 @@ from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
 from fiqa_lab.process.users_code import running_users_code
 from fiqa_lab.recognizers.recognizer import Recognizer
+
+
+def training_dataset(builder: Builder) -> Dataset:
+    """Returns the data set to train on, and checks that the weights that it needs can be had."""
+    model_class = ModelSettings(builder.cfg).model_class
+    read_options = ReadOptions(model_class.needs_identities, builder.cfg.cache)
+    return builder.dataset(model_class.needs_recognizer, read_options=read_options)
 
 
 def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
@@ -79,7 +88,14 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
     needs_teacher = settings.takes("teacher") and not settings.values.get("references")
     # Only a labeller that works from recognisers, and not from a teacher, can use more than one.
     labels_from_recognizers = bool(settings.labeller) and not needs_teacher
-    recognizers = _recognizers(builder, allow_several=labels_from_recognizers)
+    recognizers = []
+    if model_class.needs_recognizer:
+        recognizers = _recognizers(builder, allow_several=labels_from_recognizers)
+    elif needs_teacher or settings.takes("recognizer"):
+        raise UserError(
+            f"model={settings.name} has 'needs_recognizer = False', so it can have no teacher, and "
+            "needs a build_network of its own that takes no recogniser."
+        )
     aligner = _common_aligner(builder, recognizers, dataset_aligner)
     teachers = _teachers(builder, recognizers[0], dataset_aligner) if needs_teacher else []
     builder.refuse_unused_aligner_settings()
@@ -88,7 +104,7 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
     torch.manual_seed(builder.cfg.seed)
     build_network = settings.bind(
         model_class.build_network,
-        recognizer=recognizers[0],
+        recognizer=recognizers[0] if recognizers else None,
         architecture=architecture,
         own_classes=builder.own_class,  # looks up a network class that the user wrote, by its name
     )
@@ -100,6 +116,7 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
     fingerprint = _fingerprint(builder, settings, defaults, network)
     return Method(
         name=settings.name,
+        model_class=model_class,
         make_model=make_model,
         network=network,
         labellers=labellers,
@@ -153,12 +170,29 @@ def _common_aligner(
 ) -> Aligner:
     """Returns the aligner of the training faces, which must be the same for every recogniser."""
     name = builder.only_name("aligner")
+    if not recognizers:
+        return _aligner_without_recognizer(builder, name, dataset_aligner)
     first, *others = [
         builder.aligner(name, recognizer, dataset_aligner) for recognizer in recognizers
     ]
     if any(other.fingerprint != first.fingerprint for other in others):
         raise UserError("These recognisers have different crops of their own. Name one aligner=.")
     return first
+
+
+def _aligner_without_recognizer(
+    builder: Builder, name: str, dataset_aligner: str | None
+) -> Aligner:
+    """Returns the aligner of a model that needs no recogniser.
+
+    If the user names a recogniser all the same, the faces are cropped as its YAML file says. The
+    default recogniser is passed over, since its detector would have to be downloaded.
+    """
+    if name == NATIVE and not dataset_aligner:
+        recognizer = builder.only_name("recognizer")
+        if recognizer not in config.selected(config.compose("train", []), "recognizer"):
+            name = builder.entry("recognizer", recognizer).get("native") or name
+    return builder.aligner(name, None, dataset_aligner)
 
 
 def _teachers(

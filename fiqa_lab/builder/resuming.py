@@ -7,6 +7,8 @@ The state file holds the training's record: its settings, and the hashes of its 
 also names the training's run in MLflow, the service in which the metrics are logged.
 """
 
+from pathlib import Path
+
 import pandas as pd
 
 from fiqa_lab.core.provenance.differences import cause_and_names, changed_value_lines
@@ -14,6 +16,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.formats import training as training_format
 from fiqa_lab.formats.folder import file_passes
 from fiqa_lab.formats.training import KilledRun, TrainingRun
+from fiqa_lab.models.shared.kept_labels import KeptLabels
 from fiqa_lab.store import outputs
 from fiqa_lab.store.files import make_private_folder
 from fiqa_lab.store.tracking import MlflowRun
@@ -22,6 +25,11 @@ WORK_FOLDER_NAME = "unfinished"
 #: A valid state file also proves that fiqa_lab made the folder, and so may delete its checkpoints.
 STATE_FILE = "run.json"
 WORK_FILES = ("best.ckpt", "last.ckpt", STATE_FILE)
+
+
+def kept_labels(out: Path, training: TrainingRun) -> KeptLabels:
+    """Returns the place for the labels of a training that writes to the folder ``out``."""
+    return KeptLabels(training.record, (out / WORK_FOLDER_NAME / "last.ckpt").exists())
 
 
 class WorkFolder:

@@ -42,10 +42,10 @@ def describe_training(
 ) -> tuple[TrainingRun, Recipe]:
     """Returns the training's description, which includes its record, and the training's recipe.
 
-    It reads every image of the data set, in order to hash it.
+    It reads every image of the data set in order to hash it, unless the cache has that hash.
     """
     cfg = builder.cfg
-    hashes = records.hash_data(cfg, dataset, builder.datasets_read)
+    hashes = records.hash_data(cfg, dataset, builder.datasets_read, remember=cfg.cache)
     recognizers = [builder.built_part(recognizer) for recognizer in method.recognizers]
     teachers = [builder.built_part(teacher.scorer) for teacher in method.teachers]
     aligner = builder.built_part(method.aligner)
@@ -84,7 +84,7 @@ def _run_settings(cfg: DictConfig, method: Method) -> dict[str, Any]:
         prefix = f"scorer.{teacher.scorer.name}"
         settings[f"{prefix}.crops"] = records.crop_settings(teacher.aligner)
         recognizer = teacher.scorer.recognizer
-        if recognizer not in (None, method.recognizers[0]):
+        if recognizer and recognizer is not method.recognizers[0]:
             settings[f"{prefix}.recognizer"] = recognizer.name
     return settings
 

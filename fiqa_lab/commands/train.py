@@ -3,7 +3,7 @@
 The setting ``model=`` chooses a *method*, which is a way to train a face quality network. The
 method supplies the *model*, which is the LightningModule that learns. It also supplies any
 *labellers*, which compute each face's *label*: the quality that the model should predict. Some
-people are held out for validation. The numbers measured on them are called the model's *figures*.
+people may be held out for validation. The numbers measured on them are the model's *figures*.
 
 The output folder gets the config, any labels, and ``model.ckpt``, which the commands ``eval`` and
 ``score`` load. The run is logged to MLflow. If it is killed, the same command resumes it.
@@ -25,9 +25,9 @@ from omegaconf import DictConfig
 
 from fiqa_lab import config
 from fiqa_lab.builder.data import dataset_name, dataset_title, input_files
-from fiqa_lab.builder.method import build_method
+from fiqa_lab.builder.method import build_method, training_dataset
 from fiqa_lab.builder.parts import Builder
-from fiqa_lab.builder.resuming import WORK_FOLDER_NAME, WorkFolder
+from fiqa_lab.builder.resuming import WORK_FOLDER_NAME, WorkFolder, kept_labels
 from fiqa_lab.builder.terms import terms_of_training
 from fiqa_lab.builder.training_record import describe_training, holds_same_model, settings_to_log
 from fiqa_lab.config.options import TrainOptions
@@ -39,7 +39,12 @@ from fiqa_lab.mlflow_model import log_model
 from fiqa_lab.models.model import AS_RECOGNIZER, Model
 from fiqa_lab.models.shared.method import Method
 from fiqa_lab.models.shared.preparation import require_trainable
-from fiqa_lab.models.shared.saving import count_leaked_images, save_model, training_provenance
+from fiqa_lab.models.shared.saving import (
+    TRAINING_FIGURES,
+    count_leaked_images,
+    save_model,
+    training_provenance,
+)
 from fiqa_lab.models.shared.training import train_model
 from fiqa_lab.process.machines import is_main_process
 from fiqa_lab.report.drawing import save_label_histogram
@@ -63,19 +68,20 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
     """
     out = options.out
     builder = Builder(cfg)
-    dataset = builder.dataset()
+    dataset = training_dataset(builder)
     method = build_method(builder, dataset.aligner)
-    # Fail early if the data set does not suit the method. ``views`` is how many degraded copies of
-    # each image the method wants. To equalise its labels across, say, sex, it needs that column.
+    # Fail early if the data set does not suit the method. To equalise its labels across, say, sex,
+    # the method needs that column.
     options_with_groups = method.with_equalized_groups(dataset, options)
-    require_trainable(dataset, method.sampling.views, options_with_groups)
+    require_trainable(dataset, method.needs, options_with_groups)
     # ``training`` identifies this very run. ``recipe`` leaves out the seed, so that models which
     # differ only in their seed can later be recognised as repeats of one experiment.
     training, recipe = describe_training(builder, dataset, method)
     if options.reuse and holds_same_model(out, training, options.overwrite):
         return _finish_logging(cfg, options)
     if not is_main_process():  # with several GPUs, the other processes train but write nothing
-        train_model(method.model_for(dataset, options), out / WORK_FOLDER_NAME, run=None)
+        model = method.model_for(dataset, options, kept_labels(out, training))
+        train_model(model, out / WORK_FOLDER_NAME, run=None)
         return True
 
     inputs = partial(input_files, cfg, dataset)  # lists the files that must not be overwritten
@@ -83,7 +89,7 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
         tracker = MlflowTracker(**vars(options.mlflow))
         # The work folder holds the state of an unfinished run, from which it is resumed.
         work = WorkFolder(output, training, tracker.address, options.overwrite)
-        model = method.model_for(dataset, options)
+        model = method.model_for(dataset, options, kept_labels(out, training))
         labels = _label_table(model) if method.labellers else None
         work.require_same_data(labels)
         provenance = _provenance(cfg, training, method, model)
@@ -121,7 +127,7 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
         print(f"Its MLflow model: {model_uri}")
     if kept.number:
         print(f"Kept epoch {kept.number} of {kept.epochs}.")
-    _print_figures(saved["held_out"], cautions)
+    _print_figures(saved, cautions)
     _print_how_to_use(method, model, saved, out / "model.ckpt")
     return True
 
@@ -150,9 +156,11 @@ def _label_table(model: Model) -> pd.DataFrame:
     image_count = examples.clean.sum()
     return pd.DataFrame(
         {
-            "image": examples.names,
+            "image": examples.image_names.array[examples.source],
             "view": np.arange(len(examples)) // image_count,
-            "split": np.where(examples.held_out, "validation", "train"),
+            "split": pd.Categorical.from_codes(
+                examples.held_out.astype(int), ["train", "validation"]
+            ),
             "label": model.labels,
         }
     )
@@ -227,6 +235,8 @@ def _log_result(mlflow_run: MlflowRun, saved: dict[str, Any], out: Path) -> str 
         The address by which MLflow loads the model, or ``None`` if the model gives no scores.
     """
     log_best_figures(mlflow_run, saved["held_out"])
+    on_training_faces = saved["provenance"].get(TRAINING_FIGURES, {})
+    mlflow_run.log_metrics((f"train/{name}", value, 0) for name, value in on_training_faces.items())
     mlflow_run.log_file(out / "model.ckpt")
     # MLflow can serve only a model that gives quality scores, and not, say, a trained recogniser.
     # ``reference`` holds the held-out faces' scores, so it is empty for a model that gives none.
@@ -272,10 +282,14 @@ def _print_data_summary(model: Model, provenance: dict[str, Any]) -> None:
     """Prints the notes on the data, and how many images and people are used or left out."""
     for note in model.examples.notes:
         print_wrapped(note, "Note: ")
+    people = f"of {provenance['people']:,} people"
+    singles = f"{provenance['people_with_one_image']:,} people have one image, and "
+    if provenance["people"] == provenance["images"]:  # as in a folder without identities
+        people = "that each count as one person"
+        singles = ""
     print(
-        f"{provenance['images']:,} images of {provenance['people']:,} people; "
-        f"{provenance['failed_images']:,} failed. "
-        f"{provenance['people_with_one_image']:,} people have one image, and "
+        f"{provenance['images']:,} images {people}; {provenance['failed_images']:,} failed. "
+        f"{singles}"
         f"{provenance['validation_people']:,} are held out. "
         f"This model learns from {provenance['images_learnt_from']:,} images."
     )
@@ -285,11 +299,15 @@ def _print_data_summary(model: Model, provenance: dict[str, Any]) -> None:
             print_wrapped(f"{count:,} rows of your table match no usable image.", "Note: ")
 
 
-def _print_figures(figures: dict[str, float], cautions: list[str]) -> None:
-    """Prints the checkpoint's figures on the held-out people, and any reason to doubt them."""
-    for name, value in figures.items():
-        shown = "undefined" if np.isnan(value) else f"{value:.3f}"
-        print(f"Held-out people, {name}: {shown}")
+def _print_figures(saved: dict[str, Any], cautions: list[str]) -> None:
+    """Prints a checkpoint's figures, with the faces that they are of, and any reason for doubt."""
+    for faces, figures in (
+        ("Held-out people", saved["held_out"]),
+        ("Training faces", saved["provenance"].get(TRAINING_FIGURES, {})),
+    ):
+        for name, value in figures.items():
+            shown = "undefined" if np.isnan(value) else f"{value:.3f}"
+            print(f"{faces}, {name}: {shown}")
     for caution in cautions:
         print_wrapped(caution, "Caution: ")
 
@@ -301,9 +319,15 @@ def model_cautions(saved: dict[str, Any], leaked: int = 0) -> Iterator[str]:
         saved: The content of the model's checkpoint.
         leaked: How many held-out images helped to train a network on which this model builds.
     """
+    people = saved["provenance"].get("validation_people")
+    if people == 0:
+        yield (
+            "Nobody was held out, so nothing shows yet that this model works on new faces. Measure "
+            "it on other people with 'eval'. To validate during training, hold some people out, "
+            "as with validation.people=0.05."
+        )
     if not saved["held_out"]:
         return
-    people = saved["provenance"]["validation_people"]
     if people < MIN_PEOPLE:
         were = "person was" if people == 1 else "people were"
         yield (

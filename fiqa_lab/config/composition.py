@@ -25,6 +25,7 @@ from fiqa_lab.config import catalogue, checks, entries
 from fiqa_lab.config.catalogue import GROUPS, PARTS
 from fiqa_lab.config.options import OPTIONS, CompareOptions, Options
 from fiqa_lab.config.override import Override, parse_overrides
+from fiqa_lab.config.presets import fill_in_preset_defaults
 from fiqa_lab.config.quoting import quoted
 from fiqa_lab.config.translation import to_hydra
 from fiqa_lab.config.unused import refuse_unused_settings
@@ -79,6 +80,8 @@ def check(command: str, cfg: DictConfig, overrides: Sequence[Override]) -> Check
     The settings of parts are not checked here. That needs their classes, which take seconds to
     import, so it is done when the parts are built.
     """
+    if command == "train":  # Hydra's sweeps compose their configs without ``_compose``.
+        fill_in_preset_defaults(cfg)
     options = checks.options(OPTIONS[command], cfg)
     if command != "compare":  # ``compare`` runs no network, so it has no parts to check.
         refuse_unused_settings(command, cfg, overrides)
@@ -125,6 +128,8 @@ def _compose(command: str, overrides: Sequence[Override]) -> DictConfig:
         _refuse_unknown_keys(command, overrides)
         first_paragraph = str(error).strip().partition("\n\n")[0]
         raise UserError(first_paragraph) from error
+    if command == "train":
+        fill_in_preset_defaults(cfg)
     return cfg
 
 

@@ -17,13 +17,14 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from fiqa_lab.config.catalogue import Entry, load
+from fiqa_lab.config.presets import HELD_OUT_KEY
 from fiqa_lab.errors import unknown_name_error, without_password
 
 #: A renamed scorer keeps its original name under this key. With ``scorer=[small:sdd]``, the entry
 #: ``small`` has ``variant_of: sdd``.
 METHOD = "variant_of"
 #: The keys of a model's entry that describe it, and are not settings.
-MODEL_DESCRIPTIONS = ("name", "about", "kind")
+MODEL_DESCRIPTIONS = ("name", "about", "kind", HELD_OUT_KEY)
 #: The key of a preset that names the scorer to learn from, if the user names none. It only decides
 #: the value of ``scorer=``, and is not a setting of the model.
 DEFAULT_TEACHER = "default_teacher"

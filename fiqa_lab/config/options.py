@@ -39,6 +39,13 @@ def _number(description: str, is_allowed: Callable[[float], bool]) -> BeforeVali
     return BeforeValidator(check)
 
 
+def _workers(value: object) -> object:
+    """Accepts a number of workers, or ``auto``."""
+    if value != "auto" and not (isinstance(value, int) and value >= 0):
+        raise ValueError("auto, or a whole number from 0")
+    return value
+
+
 def _as_list(value: object) -> list[object]:
     """Returns a list as it is, and a single value in a list.
 
@@ -338,7 +345,7 @@ class ValidationOptions:
         starting_fnmr: The false non-match rate at which the match threshold is set.
     """
 
-    people: Annotated[float, _number("at least 0.2 and below 1", lambda x: 0.2 <= x < 1)]
+    people: Annotated[float, _number("a share from 0 and below 1", lambda x: 0 <= x < 1)]
     max_images: WholeFromOne
     starting_fnmr: Share
 
@@ -353,7 +360,8 @@ class TrainOptions(DataOptions):
         reuse: Whether to skip the work if ``out`` already holds a finished model with the same
             settings and inputs.
         validation: How the model is checked while it trains.
-        workers: The number of processes or threads that load batches.
+        workers: The number of processes or threads that load batches, or ``auto`` to choose
+            it by the number of cores.
         memory_gb: The memory in which decoded images are kept between epochs.
     """
 
@@ -361,7 +369,7 @@ class TrainOptions(DataOptions):
     preset: str
     reuse: bool
     validation: ValidationOptions
-    workers: WholeFromZero
+    workers: Annotated[int | Literal["auto"], BeforeValidator(_workers)]
     memory_gb: Gigabytes
 
 

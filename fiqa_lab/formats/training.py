@@ -22,7 +22,7 @@ must never change.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,10 @@ HARDWARE_SETTINGS = ("accelerator", "devices", "num_nodes", "strategy")
 CACHE_VERSIONS = (released.CACHE_VERSION, 3)
 #: How far a recomputed label may lie from the saved one.
 LABEL_TOLERANCE = 1e-3
+#: The hashes of 0.3.0 cover a recogniser, so they cannot be worked out for a model that loads none.
+UNUSED_RECOGNIZER = Difference(
+    "release 0.3.0 recorded a recogniser, which is not used now", WEIGHTS
+)
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class TrainingRun:
             the other fields serve only for older ones.
         config: Its whole config, with references such as ``${seed}`` replaced by their values.
         defaults: The default of each of the model's settings, as its classes define them.
-        recognizers: The recognisers that it learns from, the main one first.
+        recognizers: The recognisers that it learns from, the main one first. There may be none.
         aligner: What finds and crops its faces.
         teachers: The scorers that it learns from.
         images: The hash of each image, which also covers any damage added to it on purpose.
@@ -85,7 +89,7 @@ class TrainingRun:
     recognizers: list[BuiltPart]
     aligner: BuiltPart
     teachers: list[BuiltPart]
-    images: list[bytes]
+    images: Sequence[bytes]
     people: np.ndarray
 
 
@@ -181,6 +185,9 @@ def _record_differences(stored: Mapping[str, Any], now: TrainingRun) -> list[Dif
     So the default in a model's constructor must be the value that gives the old behaviour.
     """
     record = with_todays_added_settings(RunRecord.from_json(stored), now.record)
+    if not now.recognizers:  # Release 0.4.0 recorded one even for a model that uses none.
+        parts = {key: part for key, part in record.parts.items() if part.kind != "recognizer"}
+        record = replace(record, parts=parts, settings={**record.settings, "recognizers": []})
     model = record.parts["model"]
     todays_settings = now.record.parts["model"].settings
     defaults = {key: value for key, value in now.defaults.items() if key in todays_settings}
@@ -205,6 +212,8 @@ def _differences_from_0_3_0(
         return changed_settings
     if provenance["dataset_hash"] != now.record.data:
         return [Difference("the data", DATA)]
+    if not now.recognizers:
+        return [UNUSED_RECOGNIZER]
     key = released.versioned_hash(_hashed_settings(config), _content_hashes(now), now.record.data)
     if provenance["key"] == key:
         return []
@@ -345,6 +354,8 @@ def _changed_contents(stored_hashes: Mapping[str, str], now: TrainingRun) -> lis
 
     The file does not say which version of the cache went into its hashes, so both are tried.
     """
+    if not now.recognizers:
+        return [UNUSED_RECOGNIZER]
     candidates = [_content_hashes(now, version) for version in CACHE_VERSIONS]
     other_parts = [key for key in now.record.parts if key != "model"]
     difference_of = {

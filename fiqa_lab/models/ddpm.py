@@ -81,6 +81,8 @@ class Ddpm(Model):
     """
 
     used_as = "scorer", "diffiqa"  # the trained weights are loaded with scorer=diffiqa
+    needs_recognizer = False
+    needs_identities = False
 
     @staticmethod
     def build_network(widths: list[int] | None) -> nn.Module:

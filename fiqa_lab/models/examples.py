@@ -12,23 +12,30 @@ These terms are used:
 ``shared/preparation.py`` builds the table.
 """
 
-import io
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
+from torch.utils.data import get_worker_info
 
 from fiqa_lab.config.options import TrainOptions
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.face import Face
+from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.pairs import draw_per_person
-from fiqa_lab.metrics.comparisons import unit_length
+from fiqa_lab.errors import UserError
+from fiqa_lab.models.shared.embedding import LazyEmbeddings
 from fiqa_lab.pipeline.photos import Photos
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
-from fiqa_lab.store.cache import Cache, cache_key
+from fiqa_lab.store.cache import cache_key, cached_array
+
+#: What it costs to keep one decoded image, besides its pixels.
+BYTES_PER_KEPT_IMAGE = 300
 
 
 @dataclass
@@ -56,7 +63,8 @@ class Crops:
             confidence and five landmarks.
         aligner: Decides how a face is cropped.
         memory_gb: How many gigabytes of decoded photographs to keep. A photograph that no longer
-            fits is decoded anew whenever it is needed.
+            fits is decoded anew whenever it is needed. A worker process that loads batches keeps
+            none of its own, since it ends with the epoch.
     """
 
     def __init__(
@@ -73,9 +81,10 @@ class Crops:
         image = self._decoded.get(row)
         if image is None:
             image = self.photos.load(row)
-            if image.nbytes < self._free_bytes:
+            size = image.nbytes + BYTES_PER_KEPT_IMAGE
+            if size < self._free_bytes and not get_worker_info():
                 self._decoded[row] = image
-                self._free_bytes -= image.nbytes
+                self._free_bytes -= size
         return image
 
     def __call__(self, row: int, size: int) -> np.ndarray:
@@ -98,17 +107,19 @@ class Examples:
         def contrast(examples: Examples) -> np.ndarray:
             return np.array([examples.crops(row, 64).std() for row in range(len(examples))])
 
+    The faces are embedded when ``embeddings`` or ``unit`` is first read, so a method that reads
+    neither does not wait for that. If those two arrays are large, they lie on disk. They then take
+    little memory as long as you index a few rows at a time, as in ``examples.unit[rows]``.
+
     Attributes:
-        names: The name of each row's image, ``[N]``. A view has the name of its image.
+        image_names: The name of each image, not counting views. ``names`` has one for each row.
         person: The number of each row's person, from 0, ``[N]``.
         source: The row of the image that each row was made from, ``[N]``. In the example above, it
             is 7 for rows 7, 107 and 207.
         clean: Whether each row is an undegraded image, ``[N]``.
         has_mate: Whether each row's person has another image, not counting views, ``[N]``.
         held_out: Whether each row's person is kept out of training, for validation, ``[N]``.
-        embeddings: The recogniser's embeddings as it gives them, ``[N, D]``.
-        unit: The embeddings scaled to unit length, ``[N, D]``. The dot product of two rows is their
-            cosine similarity.
+        embedded: The embeddings by each of the run's recognisers, the main one first.
         groups: For each attribute of people, such as sex, the group of each row, ``[N]``.
             ``groups["sex"]`` holds indices into ``group_names["sex"]``, or -1 where the sex is
             unknown.
@@ -123,8 +134,6 @@ class Examples:
             each row is from, ``[N]``. With a single data set, all are 0.
         dataset_names: The names of those data sets. With a single data set, the list is empty.
         dataset: The same N rows as one ``Dataset``, on which a scorer can be run.
-        recognizer: The recogniser that gave ``embeddings``. If the run has several, the first.
-        other_recognizers: The run's other recognisers, each with its own embeddings, ``[N, D]``.
         options: The settings of the ``train`` command, such as ``seed``.
         counts: How many images and people were used or left out, by name. They are stored in the
             checkpoint, and a labeller may add its own.
@@ -138,14 +147,13 @@ class Examples:
             number if the results go to a shared MLflow server.
     """
 
-    names: np.ndarray
+    image_names: pd.Series
     person: np.ndarray
     source: np.ndarray
     clean: np.ndarray = field(init=False)
     has_mate: np.ndarray = field(init=False)
     held_out: np.ndarray
-    embeddings: np.ndarray
-    unit: np.ndarray = field(init=False)
+    embedded: list[LazyEmbeddings]
     groups: dict[str, np.ndarray]
     group_names: dict[str, list[str]]
     crops: Crops
@@ -153,8 +161,6 @@ class Examples:
     dataset_number: np.ndarray
     dataset_names: list[str]
     dataset: Dataset
-    recognizer: Recognizer
-    other_recognizers: list[tuple[Recognizer, np.ndarray]]
     options: TrainOptions
     counts: dict[str, int]
     notes: list[str]
@@ -162,12 +168,50 @@ class Examples:
     least_reported_people: int = 1
 
     def __post_init__(self) -> None:
-        self.unit = unit_length(self.embeddings)
         self.clean = self.source == np.arange(len(self.source))
         self.has_mate = self.images_of_person() > 1
 
     def __len__(self) -> int:
         return len(self.source)
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        """The name of each row's image, ``[N]``. A view has the name of its image."""
+        return self.image_names.to_numpy()[self.source]
+
+    @property
+    def _main(self) -> LazyEmbeddings:
+        """The embeddings by the main recogniser."""
+        if not self.embedded:
+            raise UserError(
+                "This model uses a recogniser or its embeddings, but its class has "
+                "'needs_recognizer = False'. Remove that line."
+            )
+        return self.embedded[0]
+
+    @property
+    def recognizer(self) -> Recognizer:
+        """The recogniser that gives ``embeddings``. If the run has several, the first."""
+        return self._main.recognizer
+
+    @cached_property
+    def embeddings(self) -> np.ndarray:
+        """The recogniser's embeddings as it gives them, ``[N, D]``."""
+        return self._main.whole()
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """The embeddings at unit length, ``[N, D]``. Two rows' dot product is their cosine."""
+        return self._main.unit
+
+    @property
+    def other_recognizers(self) -> list[tuple[Recognizer, np.ndarray]]:
+        """The run's other recognisers, each with its own embeddings, ``[N, D]``."""
+        return [(other.recognizer, other.whole()) for other in self.embedded[1:]]
+
+    def embeddings_of(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the embeddings of a few rows, ``[rows, D]``, and embeds no others for that."""
+        return self._main.of_rows(rows)
 
     def images_of_person(self) -> np.ndarray:
         """Returns how many images each row's person has, not counting views, ``[N]``."""
@@ -175,11 +219,7 @@ class Examples:
 
     def by_recognizer(self) -> list["Examples"]:
         """Returns one copy of the table for each recogniser, with that recogniser's embeddings."""
-        recognizers = [(self.recognizer, self.embeddings), *self.other_recognizers]
-        return [
-            replace(self, recognizer=recognizer, embeddings=embeddings, other_recognizers=[])
-            for recognizer, embeddings in recognizers
-        ]
+        return [replace(self, embedded=[one]) for one in self.embedded] or [self]
 
     def scores(self, teacher: Teacher, rows: np.ndarray | None = None) -> np.ndarray:
         """Returns a teacher's quality score for each row, ``[N]``. The scores are cached on disk.
@@ -197,7 +237,7 @@ class Examples:
         if not self.clean.all():
             # The detector is not run on views. Each face's position in the undamaged image is used.
             aligner = aligner.on_given_faces()
-        pipeline = Pipeline(self.dataset.select(rows), self.options)
+        pipeline = Pipeline(self.dataset.select(rows), self.options, embeddings_on_disk=True)
         # ``score`` only plans the work. It returns a function that gives the results after ``run``.
         read_outputs = pipeline.score(teacher.scorer, aligner)
         pipeline.run()
@@ -220,24 +260,14 @@ class Examples:
         """
         if not self.options.cache:
             return compute()
-        cache = Cache(
-            cache_key("labels", self.recognizer.fingerprint, self.crops.aligner.fingerprint)
+        recognizers = [one.recognizer.fingerprint for one in self.embedded]
+        table = self.crops.photos.digests.joined, self.person.tobytes(), self.held_out.tobytes()
+        table_hashes = [content_hash(column).hex() for column in table]
+        return cached_array(
+            cache_key("labels", *recognizers, self.crops.aligner.fingerprint),
+            cache_key(table_hashes, self.options.seed, *settings).encode(),
+            compute,
         )
-        key = cache_key(
-            b"".join(self.crops.photos.digests).hex(),
-            self.person.tolist(),
-            self.held_out.tolist(),
-            self.options.seed,
-            *settings,
-            *(recognizer.fingerprint for recognizer, _ in self.other_recognizers),
-        ).encode()
-        stored = cache.get([key]).get(key)
-        if stored is None:
-            file = io.BytesIO()
-            np.save(file, compute())
-            stored = file.getvalue()
-            cache.put({key: stored})
-        return np.load(io.BytesIO(stored))
 
     def validation_rows(self) -> np.ndarray:
         """Returns the rows to validate on: held-out images, then the first view of each, if any.
@@ -250,9 +280,15 @@ class Examples:
 
         Validation must compare images of the same person. Thanks to step 2, the cut splits at most
         one person's images.
+
+        If nobody is held out, the rows are chosen in the same way from the training images. No
+        epoch is then validated, and these rows serve only for the percentiles of the scores.
         """
         options = self.options
-        images = np.flatnonzero(self.clean & self.held_out)
+        candidates = self.held_out
+        if not candidates.any():
+            candidates = self.dataset_number == self.dataset_number.min()
+        images = np.flatnonzero(self.clean & candidates)
         drawn = draw_per_person(self.person[images], options.pairs.max_per_identity, options.seed)
         images = images[drawn]
         place_of_person = np.random.default_rng(options.seed).permutation(self.person.max() + 1)

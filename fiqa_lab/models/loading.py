@@ -9,24 +9,34 @@ sample gets a random generator of its own. So its augmentation differs from epoc
 depend on the worker that loads it, and is the same in a resumed run as in an unbroken one.
 """
 
+import gc
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
+from torch.utils.data import DataLoader, Dataset, Sampler, default_collate, get_worker_info
 
+from fiqa_lab.core.graph import available_cores
 from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.shared.settings import Sampling
 
 CAN_FORK = sys.platform == "linux"  # Windows cannot, and on macOS a forked process may crash
+#: The most workers that ``workers=auto`` gives one training process.
+MAX_AUTO_WORKERS = 8
+#: Worker processes hand their batches over in this folder, which Docker limits to 64 MB by default.
+SHARED_MEMORY_FOLDER = Path("/dev/shm")
+SHARED_BYTES_PER_WORKER = 128 * 2**20  # room for three batches of 512 pairs of faces
 MAX_VALIDATION_BATCH_SIZE = 32  # rows
 #: Validation samples are seeded with this in place of the epoch, so they are the same every time.
 VALIDATION_EPOCH = -1
@@ -53,9 +63,8 @@ class Batch:
         row: Each example's row in ``Examples``, ``[B]``.
         label: Each example's label, ``[B]``. Higher is better, and a missing label is NaN.
         person: The number of each example's person, ``[B]``.
-        embedding: The vector by which the recogniser (the face recognition network) describes
-            each face, ``[B, D]``. It is not scaled to unit length. It was computed in advance, so
-            the augmentation in ``sample`` does not affect it.
+        read_embedding: Returns the value of ``embedding``. It is ``None`` while the batch is on its
+            way from a worker process.
         groups: For each attribute of people, such as sex, the group of each example, ``[B]``.
             Groups are numbered in the order of their names, so ``groups["sex"]`` holds 0 for female
             and 1 for male, or -1 where the sex is unknown.
@@ -66,7 +75,7 @@ class Batch:
     row: Tensor
     label: Tensor
     person: Tensor
-    embedding: Tensor
+    read_embedding: Callable[[], Tensor] | None
     groups: dict[str, Tensor]
     extra: dict[str, Tensor]
 
@@ -78,6 +87,16 @@ class Batch:
         """
         return as_network_input(self.image)
 
+    @cached_property
+    def embedding(self) -> Tensor:
+        """The recogniser's (the face recognition network's) vector for each face, ``[B, D]``.
+
+        It is not scaled to unit length. It is that of the face as it is in ``Examples``, so the
+        augmentation in ``sample`` does not affect it.
+        """
+        assert self.read_embedding
+        return self.read_embedding().to(self.row.device)
+
     def select(self, mask: Tensor) -> "Batch":
         """Returns a batch of the examples for which ``mask``, of shape ``[B]``, is true."""
         return Batch(
@@ -85,7 +104,7 @@ class Batch:
             row=self.row[mask],
             label=self.label[mask],
             person=self.person[mask],
-            embedding=self.embedding[mask],
+            read_embedding=lambda: self.embedding[mask],
             groups={name: values[mask] for name, values in self.groups.items()},
             extra={name: values[mask] for name, values in self.extra.items()},
         )
@@ -138,22 +157,21 @@ class EpochOrder(Sampler[SampleKey]):
         else:
             rng = seeded_generator(self.seed, self.epoch)
             drawn = rng.choice(self.rows, self.length, p=self.probabilities)
-            rows = list(drawn[positions])
+            rows = drawn[positions]
         return (
             (self.epoch, int(position), int(row))
             for position, row in zip(positions, rows, strict=True)
         )
 
-    def _shuffled_rows(self, positions: np.ndarray) -> list[int]:
+    def _shuffled_rows(self, positions: np.ndarray) -> np.ndarray:
         """Returns the rows that the stream of shuffles has at these positions of this epoch."""
         shuffle_numbers, places = np.divmod(self.epoch * self.length + positions, len(self.rows))
-        shuffles = {
-            number: seeded_generator(self.seed, int(number)).permutation(self.rows)
-            for number in set(shuffle_numbers)
-        }
-        return [
-            shuffles[number][place] for number, place in zip(shuffle_numbers, places, strict=True)
-        ]
+        rows = np.empty(len(positions), self.rows.dtype)
+        for number in np.unique(shuffle_numbers).tolist():
+            shuffle = seeded_generator(self.seed, number).permutation(self.rows)
+            is_in_shuffle = shuffle_numbers == number
+            rows[is_in_shuffle] = shuffle[places[is_in_shuffle]]
+        return rows
 
 
 @dataclass
@@ -197,6 +215,26 @@ def balancing_probabilities(labels: np.ndarray, bins: int = 10) -> np.ndarray:
     bin_of_label = np.digitize(labels, inner_edges)
     weights = 1 / np.bincount(bin_of_label)[bin_of_label]
     return weights / weights.sum()
+
+
+def loader_workers(workers: int | str, trainings: int) -> tuple[int, int]:
+    """Returns how many processes, and how many threads, load one training process's batches.
+
+    One of the two is 0. With ``auto``, there is a worker for each of the training's cores but one,
+    up to ``MAX_AUTO_WORKERS``. They are then threads if processes would run out of shared memory.
+
+    Args:
+        workers: The setting ``workers``.
+        trainings: How many training processes share this machine's cores, one for each device.
+    """
+    if isinstance(workers, int):
+        return (workers, 0) if CAN_FORK else (0, workers)
+    count = int(np.clip(available_cores() // trainings - 1, 1, MAX_AUTO_WORKERS))
+    if CAN_FORK and SHARED_MEMORY_FOLDER.is_dir():
+        free_bytes = shutil.disk_usage(SHARED_MEMORY_FOLDER).free
+        if free_bytes >= count * trainings * SHARED_BYTES_PER_WORKER:
+            return count, 0
+    return 0, count
 
 
 @dataclass(eq=False)
@@ -278,18 +316,31 @@ class FaceDataModule(LightningDataModule):
             row=torch.from_numpy(rows),
             label=torch.from_numpy(self.labels[rows].astype(np.float32)),
             person=torch.from_numpy(examples.person[rows]),
-            embedding=torch.from_numpy(examples.embeddings[rows]),
+            read_embedding=None if get_worker_info() else partial(self._embeddings, rows),
             groups={name: torch.from_numpy(group[rows]) for name, group in examples.groups.items()},
             extra=stacked,
         )
+
+    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        """Lets a batch from a worker read its embeddings, which only this process can compute."""
+        return replace(batch, read_embedding=partial(self._embeddings, batch.row.numpy()))
+
+    def _embeddings(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.examples.embeddings[rows])
 
     def _loader(
         self, keys: EpochOrder | list[SampleKey], batch_size: int, drop_last: bool
     ) -> DataLoader:
         """Returns a loader of the samples with these keys, with processes or threads as workers."""
         options = self.examples.options
-        processes = options.workers if CAN_FORK else 0
-        threads = 0 if CAN_FORK else options.workers
+        processes, threads = loader_workers(
+            options.workers, self.trainer.num_devices if self.trainer else 1
+        )
+        if processes:
+            # Whatever a sample computes on first use, such as the embeddings, is computed now. The
+            # workers then share it, and need not each compute it in every epoch.
+            _, _, row = next(iter(keys))
+            self.make_sample(row, seeded_generator(options.seed))
         return DataLoader(
             SeededSamples(self.make_sample, options.seed, threads),
             batch_size,
@@ -303,4 +354,7 @@ class FaceDataModule(LightningDataModule):
             # The workers need the decoded images and the networks, which cannot be pickled. Forked
             # workers inherit them without pickling.
             multiprocessing_context="fork" if processes else None,
+            # A worker shares each page of memory with this process until it writes to it. The
+            # garbage collector writes to every object that it visits, so it is kept off them.
+            worker_init_fn=lambda _: gc.freeze(),
         )

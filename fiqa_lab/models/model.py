@@ -131,6 +131,13 @@ class Model(LightningModule):
             It may ask for ``architecture`` (the settings of the network), ``recognizer``,
             ``own_classes`` (a function that returns a user's backbone or head class by name), and
             any settings of the YAML.
+        needs_recognizer: A class attribute. With ``False``, no recogniser is loaded. That suits
+            only a model that gives no scores, as scores are validated on a recogniser's errors.
+        needs_identities: A class attribute. With ``False``, the images need not be labelled by
+            person, and any folder of faces will do.
+        reads_embeddings: A class attribute that only saves time. Faces are normally embedded when
+            their embeddings are first read. With ``True``, that is done while the faces are found,
+            and is shared among all the GPUs.
     """
 
     needs_labels = False
@@ -140,6 +147,9 @@ class Model(LightningModule):
     ignores: tuple[str, ...] = ()
     used_as: tuple[str, str] | None = None
     build_network: Callable[..., nn.Module] = staticmethod(starting_network)
+    needs_recognizer = True
+    needs_identities = True
+    reads_embeddings = False
 
     def __init__(self, inputs: ModelInputs) -> None:
         super().__init__()
@@ -405,13 +415,19 @@ class Model(LightningModule):
 
     @full_precision()
     def evaluate_held_out(self) -> tuple[Tensor, dict[str, float]]:
-        """Runs the network on the held-out faces, and measures how well it does.
+        """Returns the network's output for each held-out face, and its figures by name."""
+        rows, output = self.validation_outputs()
+        return output, held_out_figures(self.examples, rows, output)
+
+    @full_precision()
+    def validation_outputs(self) -> tuple[np.ndarray, Tensor]:
+        """Runs the network on the faces of ``examples.validation_rows``.
 
         The faces are undegraded. They are cropped as the command ``score`` would crop them, and the
         network runs in the same precision as there.
 
         Returns:
-            The network's output for each face, on the CPU, and the figures by name.
+            The faces' rows, and the network's output for each, on the CPU.
         """
         examples = self.examples
         rows = examples.validation_rows()
@@ -421,8 +437,7 @@ class Model(LightningModule):
             batch_rows = rows[start : start + HELD_OUT_BATCH_SIZE]
             crops = [examples.crops(row, self.crop_size) for row in batch_rows]
             outputs.append(self.network(to_tensor(crops, self.device)).float().cpu())
-        output = torch.cat(outputs)
-        return output, held_out_figures(examples, rows, output)
+        return rows, torch.cat(outputs)
 
     def on_validation_epoch_end(self) -> None:
         """Logs the epoch's validation figures, and the figure that picks the best epoch."""

@@ -19,14 +19,33 @@ image, whereas we leave that image unlabelled. By default (the set of settings n
 training is a short run for a CPU, in which only the network's last layers learn.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fiqa_lab.config.options import WholeFromOne
-from fiqa_lab.metrics.comparisons import cosines
+from fiqa_lab.metrics.comparisons import PAIRS_PER_BLOCK, cosines
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.regressor import min_max_scaled
+
+#: The embeddings may lie on disk. They are read in one pass for about this many non-mated pairs.
+PAIRS_PER_PASS = 1_000_000
+
+
+class _Draws(NamedTuple):
+    """All the draws for one person's n images. In the last two arrays, each row is one draw.
+
+    Attributes:
+        images: The rows of the person's images, ``[n]``. Draw d is for image ``d % n``.
+        mates: The mated partners, as indices into ``images``, ``[repeats * n, partners]``.
+        others: The rows of the non-mated partners, ``[repeats * n, partners]``.
+    """
+
+    images: np.ndarray
+    mates: np.ndarray
+    others: np.ndarray
 
 
 def wasserstein(u: np.ndarray, v: np.ndarray) -> np.ndarray:
@@ -68,11 +87,29 @@ def sdd_labels(
         repeats: How many draws are averaged.
         rng: The source of the draws.
     """
+    distances = np.full((repeats, len(person)), np.nan)
+    for people in _draws_in_passes(person, samples, repeats, rng):
+        own_units = [unit[draws.images] for draws in people]
+        non_mated = _non_mated_similarities(unit, own_units, people)
+        for draws, own_unit, to_others in zip(people, own_units, non_mated, strict=True):
+            to_mates = cosines(own_unit, _images_drawn_for(draws, draws.mates), draws.mates.ravel())
+            distance = wasserstein(to_mates.reshape(draws.mates.shape), to_others)
+            distances[:, draws.images] = distance.reshape(repeats, -1)
+    for repeat in distances:
+        repeat[:] = min_max_scaled(repeat)
+    return 100 * distances.mean(0)
+
+
+def _draws_in_passes(
+    person: np.ndarray, samples: int, repeats: int, rng: np.random.Generator
+) -> Iterator[list[_Draws]]:
+    """Yields the draws of everyone who has several images, ``PAIRS_PER_PASS`` pairs at a time."""
     # Sorting by person puts each person's images in one block. A "place" is an index into this
     # sorted order, and a "mate" is another image of the same person.
     order = np.argsort(person, kind="stable")
     _, starts, sizes = np.unique(person[order], return_index=True, return_counts=True)
-    distances = np.full((repeats, len(person)), np.nan)
+    people: list[_Draws] = []
+    pairs = 0
     for start, size in zip(starts[sizes > 1], sizes[sizes > 1], strict=True):
         # Each of this person's images gets ``repeats`` draws. Below, each row is one draw.
         place_in_block = np.tile(np.arange(size), repeats)[:, None]
@@ -81,17 +118,55 @@ def sdd_labels(
         # above the image's own place get 1 added. In a block of four, the image at place 1 draws
         # from [0, 1, 2], which becomes [0, 2, 3].
         mates = _draw_distinct(samples, size - 1, draws, rng)
-        mate_places = start + np.where(mates >= place_in_block, mates + 1, mates)
+        mates = np.where(mates >= place_in_block, mates + 1, mates)
         # Other people's images are drawn in the same way, skipping this person's whole block.
         others = _draw_distinct(samples, len(person) - size, draws, rng)
         other_places = np.where(others >= start, others + size, others)
+        people.append(_Draws(order[start : start + size], mates, order[other_places]))
+        pairs += others.size
+        if pairs >= PAIRS_PER_PASS:
+            yield people
+            people = []
+            pairs = 0
+    if people:
+        yield people
 
-        images = order[start + place_in_block]
-        mated = _similarities(unit, images, order[mate_places])
-        non_mated = _similarities(unit, images, order[other_places])
-        block = order[start : start + size]
-        distances[:, block] = wasserstein(mated, non_mated).reshape(repeats, -1)
-    return 100 * np.mean([min_max_scaled(repeat) for repeat in distances], axis=0)
+
+def _images_drawn_for(draws: _Draws, partners: np.ndarray) -> np.ndarray:
+    """Returns, for each of ``partners.ravel()``, the index in ``draws.images`` of its image."""
+    return np.repeat(np.arange(len(partners)) % len(draws.images), partners.shape[1])
+
+
+def _non_mated_similarities(
+    unit: np.ndarray, own_units: list[np.ndarray], people: list[_Draws]
+) -> list[np.ndarray]:
+    """Returns each person's cosines with their non-mated partners, in the shape of ``others``.
+
+    The partners lie all over ``unit``, so they are visited in the order of their rows.
+
+    Args:
+        unit: Every image's embedding at unit length, ``[N, D]``.
+        own_units: For each person, the rows of ``unit`` that are their own images.
+        people: Each person's draws.
+    """
+    own_unit = np.concatenate(own_units)
+    starts = np.cumsum([0, *map(len, own_units[:-1])])
+    images = np.concatenate(
+        [
+            start + _images_drawn_for(draws, draws.others)
+            for start, draws in zip(starts, people, strict=True)
+        ]
+    )
+    partners = np.concatenate([draws.others.ravel() for draws in people])
+    similarity = np.empty(len(partners), unit.dtype)
+    for pairs in np.array_split(np.argsort(partners), len(partners) // PAIRS_PER_BLOCK + 1):
+        similarity[pairs] = np.einsum("ij,ij->i", own_unit[images[pairs]], unit[partners[pairs]])
+    by_person = np.split(
+        similarity, np.cumsum([draws.others.size for draws in people[:-1]], dtype=int)
+    )
+    return [
+        values.reshape(draws.others.shape) for values, draws in zip(by_person, people, strict=True)
+    ]
 
 
 def _draw_distinct(count: int, limit: int, draws: int, rng: np.random.Generator) -> np.ndarray:
@@ -102,12 +177,6 @@ def _draw_distinct(count: int, limit: int, draws: int, rng: np.random.Generator)
     if limit <= count:
         return np.tile(np.arange(limit), (draws, 1))
     return np.stack([rng.choice(limit, count, replace=False) for _ in range(draws)])
-
-
-def _similarities(unit: np.ndarray, images: np.ndarray, partners: np.ndarray) -> np.ndarray:
-    """Returns the cosine of each of ``images``, ``[n, 1]``, with its partners, ``[n, k]``."""
-    repeated_images = np.repeat(images, partners.shape[1])
-    return cosines(unit, repeated_images, partners.ravel()).reshape(partners.shape)
 
 
 @dataclass
@@ -125,6 +194,7 @@ class SddLabeller:
     # ``model.views`` adds degraded copies of the images. Such a copy would be compared with its own
     # original, as if that were another image of the person.
     ignores = ("views",)
+    reads_embeddings = True
 
     def __call__(self, examples: Examples) -> np.ndarray:
         """Returns each face's label in 0..100 or NaN, ``[N]``. The labels are cached on disk."""

@@ -136,6 +136,7 @@ class SwiftLabeller:
     own_share: float
     first_weight: Positive
     combines_recognizers = True  # so it is called once, and not once for each recogniser
+    reads_embeddings = True
 
     def __call__(self, examples: Examples) -> np.ndarray:
         """Returns each row's label, ``[N]``, by the four steps in the module's docstring."""

@@ -58,6 +58,7 @@ class Tiny(Model):
         relations: The weight of the loss on the similarities of pairs.
     """
 
+    reads_embeddings = True
     used_as = "recognizer", "checkpoint"  # stands for ``recognizer=checkpoint``
     ignores = ("mirror", "degrade")  # ``sample`` does its own augmentation
 

@@ -39,6 +39,7 @@ from torchmetrics import Metric
 
 from fiqa_lab.metrics import validation
 from fiqa_lab.models.examples import Examples
+from fiqa_lab.pipeline.stages import has_direction
 from fiqa_lab.store.names import safe_name
 
 DISCARD_LIMIT = 0.2  # the discarded share at which the area under the curve ends
@@ -89,7 +90,12 @@ def _recognition_figures(embeddings: Tensor, person: Tensor) -> dict[str, float]
 
 def _quality_figures(examples: Examples, rows: np.ndarray, scores: Tensor) -> dict[str, float]:
     """Returns how well the scores find the recogniser's errors, and how they treat groups."""
-    embeddings = torch.from_numpy(examples.embeddings[rows])
+    # An image without a usable embedding has a row only if the method itself reads no embeddings.
+    of_rows = examples.embeddings_of(rows)
+    is_usable = has_direction(of_rows)
+    rows = rows[is_usable]
+    scores = scores[torch.from_numpy(is_usable)]
+    embeddings = torch.from_numpy(of_rows[is_usable])
     person = torch.from_numpy(examples.person[rows])
 
     def curve_metric(metric_class: Callable[..., Metric]) -> Metric:

@@ -29,8 +29,10 @@ from fiqa_lab.data.population import Population
 from fiqa_lab.models.checks.labels import checked_labels
 from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.model import Model, ModelInputs
+from fiqa_lab.models.shared.embedding import UnusableEmbeddingError
 from fiqa_lab.models.shared.equalize import Equalizer
-from fiqa_lab.models.shared.preparation import prepare_examples
+from fiqa_lab.models.shared.kept_labels import KeptLabels
+from fiqa_lab.models.shared.preparation import DataNeeds, prepare_examples
 from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
 from fiqa_lab.process.users_code import running_users_code
@@ -40,7 +42,8 @@ from fiqa_lab.store.history import TrainingHistory
 
 #: Returns a label for each example: higher is better, and NaN means no label. A labeller is
 #: normally called once for each recogniser, with that recogniser's vectors. But it is called once
-#: in all if it uses a teacher, or has the attribute ``combines_recognizers = True``.
+#: in all if it uses a teacher, or has the attribute ``combines_recognizers = True``. With the
+#: attribute ``reads_embeddings = True``, it says what a ``Model`` says by that attribute.
 Labeller = Callable[[Examples], ArrayLike]
 
 
@@ -50,6 +53,7 @@ class Method:
 
     Attributes:
         name: The name by which ``model=`` chooses it.
+        model_class: The class of its model, which declares what it needs.
         make_model: The model's class, with its own settings filled in.
         network: The network to train, with its first weights.
         labellers: The method's labeller, with its settings filled in. If there are teachers, the
@@ -57,7 +61,8 @@ class Method:
             no labels.
         teachers: The quality methods that the labellers read.
         recognizers: The face recognition networks that embed the faces. Only the first can be
-            fine-tuned, and validation measures the first one's errors.
+            fine-tuned, and validation measures the first one's errors. The list is empty if the
+            model needs none.
         equalizer: Adjusts the labels so that groups of people, such as women and men, get the same
             distribution of them.
         aligner: Finds and crops the faces.
@@ -70,6 +75,7 @@ class Method:
     """
 
     name: str
+    model_class: type[Model]
     make_model: Callable[[ModelInputs], Model]
     network: Network
     labellers: list[Labeller]
@@ -97,15 +103,41 @@ class Method:
             else TrainingHistory()
         )
 
-    def model_for(self, dataset: Dataset, options: TrainOptions) -> Model:
-        """Embeds and labels a data set's faces, and returns a model that is ready to train."""
-        options = self.with_equalized_groups(dataset, options)
-        examples = prepare_examples(
-            dataset, self.recognizers, self.aligner, self.sampling.views, options
+    @property
+    def needs(self) -> DataNeeds:
+        """What the method asks of the table of training faces."""
+        # ``func`` is the function behind a labeller whose settings were filled in by ``partial``.
+        parts = [self.model_class, *(getattr(one, "func", one) for one in self.labellers)]
+        return DataNeeds(
+            views=self.sampling.views,
+            identities=self.model_class.needs_identities,
+            embeddings=any(getattr(part, "reads_embeddings", False) for part in parts),
         )
+
+    def model_for(
+        self, dataset: Dataset, options: TrainOptions, kept: KeptLabels | None = None
+    ) -> Model:
+        """Finds and labels a data set's faces, and returns a model that is ready to train.
+
+        Args:
+            dataset: The images.
+            options: The settings of the ``train`` command.
+            kept: Keeps the labels for a resumed run, and has them if this run is one.
+        """
+        options = self.with_equalized_groups(dataset, options)
+        try:
+            return self._model_for(dataset, options, self.needs, kept)
+        except UnusableEmbeddingError:  # Embedding the faces first leaves those images out.
+            return self._model_for(dataset, options, replace(self.needs, embeddings=True), kept)
+
+    def _model_for(
+        self, dataset: Dataset, options: TrainOptions, needs: DataNeeds, kept: KeptLabels | None
+    ) -> Model:
+        examples = prepare_examples(dataset, self.recognizers, self.aligner, needs, options)
         labels = np.full(len(examples), np.nan)
         if self.labellers:
-            labels = self.equalizer(examples, self._labels(examples))
+            raw = kept.labels(examples, self._labels) if kept else self._labels(examples)
+            labels = self.equalizer(examples, raw)
         torch.manual_seed(options.seed)  # a model's constructor may draw weights of its own
         return self.make_model(
             ModelInputs(

@@ -22,6 +22,8 @@ class PairwiseModel(Model):
     image are left out.
     """
 
+    reads_embeddings = True
+
     def __init__(self, inputs: ModelInputs) -> None:
         super().__init__(inputs)
         person = self.examples.person

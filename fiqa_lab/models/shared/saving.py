@@ -2,7 +2,8 @@
 
 Besides the weights, the checkpoint holds the model's validation results, measured on people who
 were held out from training, and short hashes of all the images that it learnt from. By those
-hashes, ``eval`` can refuse to measure the model on images that it has seen.
+hashes, ``eval`` can refuse to measure the model on images that it has seen. If nobody was held out,
+it holds no validation results, and its percentiles are those of training faces, and say so.
 
 A model also learns indirectly from the images that other networks were trained on. Those networks
 are its recognisers (the face recognition networks whose outputs it learnt from), its teachers (the
@@ -23,6 +24,9 @@ from fiqa_lab.models.shared.method import Method
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.history import short_hashes
 
+#: If nobody was held out, a model's own figures are stored under this key of its provenance.
+TRAINING_FIGURES = "figures_on_training_faces"
+
 
 @torch.no_grad()
 def save_model(
@@ -39,23 +43,33 @@ def save_model(
         **fields: Further entries of the checkpoint.
     """
     examples = model.examples
+    has_held_out = examples.held_out.any()
     metrics = model.final_figures(path.parent / "faces")  # numbers by name, for most models none
-    # The held-out faces' scores are stored, so that a new face's score can be given a percentile.
+    metrics = {name: float(value) for name, value in metrics.items()}
+    if not has_held_out:  # These figures must not pass for those of people whom it has not seen.
+        provenance = provenance | {TRAINING_FIGURES: metrics}
+        metrics = {}
+    # The validation faces' scores are stored, so that a new face's score can be given a percentile.
     reference = None
     if model.is_scorer:
-        scores, measured = model.evaluate_held_out()
-        # ``auc_n`` is the average rate of recognition errors while the lowest-scored faces are
-        # discarded, divided by the rate at the start. Below 1, the scores help.
-        metrics["auc_n"] = measured["auc_n"]
-        # If the run trained on several data sets, only the first has held-out people.
+        if has_held_out:
+            scores, measured = model.evaluate_held_out()
+            # ``auc_n`` is the average rate of recognition errors while the lowest-scored faces are
+            # discarded, divided by the rate at the start. Below 1, the scores help.
+            metrics["auc_n"] = float(measured["auc_n"])
+        else:
+            _, scores = model.validation_outputs()
+        # If the run trained on several data sets, these faces are all from the first.
         dataset = examples.dataset_names[0] if examples.dataset_names else provenance["dataset"]
-        description = f"{len(scores):,} faces of held-out people in {dataset}"
+        whose = "of held-out people" if has_held_out else "that it was trained on,"
+        description = f"{len(scores):,} faces {whose} in {dataset}"
         reference = reference_set(description, scores.cpu().numpy())
 
     # The checkpoint names the aligner with which new photographs should be cropped.
     aligner: str | None = method.aligner.name
     if aligner in DATASET_ALIGNERS:  # these say nothing of how to crop a new photograph
-        aligner = examples.recognizer.native  # the aligner that the recogniser was made for
+        # The aligner that the recogniser was made for is the best guess.
+        aligner = method.recognizers[0].native if method.recognizers else None
     own_images = short_hashes(examples.crops.photos.file_hashes)
     checkpoint.save(
         path,
@@ -66,7 +80,7 @@ def save_model(
         aligner=aligner,
         reference=reference,
         provenance=provenance,
-        held_out={name: float(value) for name, value in metrics.items()},
+        held_out=metrics,
         **fields,
     )
 
@@ -104,6 +118,18 @@ def count_leaked_images(method: Method, model: Model) -> int:
     return int(np.isin(held_out, _images_seen_indirectly(method)).sum())
 
 
+def _recognizer_facts(method: Method) -> dict[str, Any]:
+    """Returns the provenance's entries on the recognisers, of which there are none without one."""
+    if not method.recognizers:
+        return {}
+    main, *others = method.recognizers
+    return {
+        "recognizer": main.name,
+        "recognizer_sha256": main.fingerprint.files.get("weights"),
+        "further_recognizers": [recognizer.name for recognizer in others],
+    }
+
+
 def training_provenance(method: Method, model: Model) -> dict[str, Any]:
     """Returns the facts about how a model was trained, such as its recogniser, teachers and seed.
 
@@ -119,12 +145,10 @@ def training_provenance(method: Method, model: Model) -> dict[str, Any]:
     return {
         "preset": examples.options.preset,
         "seed": model.seed,
-        "recognizer": examples.recognizer.name,
-        "recognizer_sha256": examples.recognizer.fingerprint.files.get("weights"),
+        **_recognizer_facts(method),
         "aligner": aligner.name,
         "crop": crop,
         "teachers": [teacher.scorer.name for teacher in method.teachers],
-        "further_recognizers": [recognizer.name for recognizer, _ in examples.other_recognizers],
         # If the training labels were adjusted to be alike across groups, such as the sexes: how
         # many people of each group that adjustment was fitted to.
         "equalized": examples.equalized,

@@ -1,7 +1,8 @@
 """Runs Lightning's training loop on a model, so that a killed run can be resumed.
 
 After each epoch, Lightning writes two checkpoints into a work folder: ``last.ckpt``, to resume
-from, and ``best.ckpt``, the epoch that has done best in validation so far.
+from, and ``best.ckpt``, the epoch that has done best in validation so far. If nobody is held
+out, nothing is validated, and the last epoch is kept.
 """
 
 import sys
@@ -187,7 +188,9 @@ def _make_trainer(
     if shows_progress:
         callbacks.append(TQDMProgressBar())
     # With no metric to monitor, a checkpoint is overwritten after every epoch.
-    for name, monitor in (("best", SELECTION_METRIC), ("last", None)):
+    validates = model.examples.held_out.any()
+    monitors = {"best": SELECTION_METRIC, "last": None} if validates else {"last": None}
+    for name, monitor in monitors.items():
         callbacks.append(
             _MovableCheckpoint(
                 dirpath=work_folder,
@@ -214,4 +217,6 @@ def _make_trainer(
     for key, value in model.examples.options.trainer.items():
         if value is not None:
             arguments[key] = value
+    if not validates:
+        arguments["limit_val_batches"] = 0
     return Trainer(**arguments)

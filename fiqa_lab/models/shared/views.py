@@ -17,11 +17,17 @@ import numpy as np
 import pandas as pd
 
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.detection.face import Face
-from fiqa_lab.core.seeding import seeded_generator
+from fiqa_lab.core.detection.face import ROW_LENGTH, Face
+from fiqa_lab.core.hash_list import HashList
+from fiqa_lab.core.seeding import content_hash, seeded_generator
 from fiqa_lab.data.dataset import Dataset, ImageReader
 from fiqa_lab.data.faults.degrade import Degradation
-from fiqa_lab.data.faults.training_faults import FacePosition, apply_faults, draw_strengths
+from fiqa_lab.data.faults.training_faults import (
+    TRAINING_FAULTS,
+    FacePosition,
+    apply_faults,
+    draw_strengths,
+)
 
 CROP_SIZE = 112  # pixels
 #: Half the side of the square that a view shows, in the crop's pixels. Half the crop's side is 56,
@@ -68,9 +74,12 @@ class ViewDegradation(Degradation):
         super().__init__([], seed=seed)
         assert dataset.hashes
         self.aligner = aligner
-        names = dataset.images["image"]
-        self._file_hashes = dict(zip(names, dataset.hashes, strict=True))
-        self._faces = dict(zip(names, faces, strict=True))
+        self._file_hashes = dataset.hashes
+        self._faces = faces
+        # An image's row is found by the hash of its name. A dictionary of a million names would
+        # take ten times the memory.
+        self._name_hashes = HashList.of(map(_name_hash, dataset.images["image"])).array()
+        self._rows_by_hash = np.argsort(self._name_hashes)
 
     def fault_settings(self, name: str) -> tuple[object, ...]:
         """Returns the values that, together with the photograph, decide a view's pixels.
@@ -115,8 +124,10 @@ class ViewDegradation(Degradation):
     def _plan(self, name: str) -> _ViewPlan:
         """Draws a view's random choices. The same name always gives the same ones."""
         view_number, _, image_name = name.partition("/")
-        rng = seeded_generator(self.seed, view_number, self._file_hashes[image_name])
-        face = Face(self._faces[image_name])
+        place = self._name_hashes.searchsorted(_name_hash(image_name), sorter=self._rows_by_hash)
+        row = self._rows_by_hash[place]
+        rng = seeded_generator(self.seed, view_number, self._file_hashes[row])
+        face = Face(self._faces[row])
         # One pixel of the standard crop is ``position.scale`` pixels wide in the photograph.
         position = self._position(face)
         centre = position.matrix @ [CROP_SIZE // 2, CROP_SIZE // 2, 1]
@@ -131,6 +142,10 @@ class ViewDegradation(Degradation):
     def _position(self, face: Face) -> FacePosition:
         """Returns the mapping from the face's standard crop to the image that it is in."""
         return FacePosition(cv2.invertAffineTransform(self.aligner.matrix(face, CROP_SIZE)))
+
+
+def _name_hash(name: str) -> bytes:
+    return content_hash(name.encode())
 
 
 def _read_photograph(read: ImageReader, view_name: str) -> bytes:
@@ -158,13 +173,19 @@ def with_views(
     """
     assert dataset.read and dataset.hashes
     degradation = ViewDegradation(dataset, faces, aligner, seed)
-    names = [f"{view}/{name}" for view in range(count + 1) for name in dataset.images["image"]]
+    image_names = dataset.images["image"]
+    names = pd.concat([f"{view}/" + image_names for view in range(count + 1)], ignore_index=True)
+    faces_in_views = np.empty((len(names), ROW_LENGTH), faces.dtype)
+    strengths = np.empty((len(names), len(TRAINING_FAULTS)))
+    for row, name in enumerate(names):
+        faces_in_views[row] = degradation.face_in_view(name)
+        strengths[row] = degradation.strengths(name)
     views = Dataset(
         pd.DataFrame({"image": names}),
         partial(_read_photograph, dataset.read),
-        faces=np.stack([degradation.face_in_view(name) for name in names]),
+        faces=faces_in_views,
         aligner="landmarks",  # crops at the given faces, and runs no detector
         degradation=degradation,
-        hashes=dataset.hashes * (count + 1),
+        hashes=HashList(HashList.of(dataset.hashes).joined * (count + 1)),
     )
-    return views, np.stack([degradation.strengths(name) for name in names])
+    return views, strengths
