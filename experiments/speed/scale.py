@@ -9,13 +9,11 @@ and size, as in ``score 10000``, it measures that job and prints the result.
 """
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -25,6 +23,7 @@ from PIL import Image
 
 from experiments.common import DATA, fill_blocks, markdown_table
 from experiments.speed import simulated
+from experiments.speed.memory import CURRENT_MEMORY, PEAK_MEMORY, peak_megabytes, read_megabytes
 from fiqa_lab import Assessor, cli
 from fiqa_lab.data.readers.demo import portraits
 
@@ -38,48 +37,9 @@ JOBS = {
     "A study's tables, for a list of 15 million pairs of those embeddings": ("listed", 15_000_000),
 }
 STUDY_IMAGES = 40_000
-POLL_SECONDS = 0.05
 CROP_SIDE = 112  # pixels
 CROPS_PER_FOLDER = 1000
 WARM_UP_CALLS = 100
-#: Linux's names for the memory that a process holds now, and for the most that it ever held.
-CURRENT_MEMORY = "VmRSS"
-PEAK_MEMORY = "VmHWM"
-
-
-def read_megabytes(field: str, file: str = "/proc/self/status") -> float:
-    """Returns an amount of memory from Linux's file on a process, or 0 if the process has ended."""
-    with suppress(FileNotFoundError, ProcessLookupError):
-        kilobytes = re.search(rf"{field}:\s*(\d+)", Path(file).read_text())
-        if kilobytes:
-            return int(kilobytes[1]) / 1024
-    return 0
-
-
-def peak_megabytes(process: subprocess.Popen) -> float:
-    """Waits for a process, and returns its peak memory together with that of its forked workers.
-
-    All of the process's own resident memory counts. Of each worker's memory, only the part that it
-    does not share with the process counts.
-
-    Raises:
-        subprocess.CalledProcessError: If the process fails.
-    """
-    status_file = f"/proc/{process.pid}/status"
-    children_file = Path(f"/proc/{process.pid}/task/{process.pid}/children")
-    peak = 0.0
-    while process.poll() is None:
-        unshared = sum(
-            read_megabytes("Private_Dirty", f"/proc/{worker}/smaps_rollup")
-            for worker in children_file.read_text().split()
-        )
-        peak_alone = read_megabytes(PEAK_MEMORY, status_file)
-        now_with_workers = read_megabytes(CURRENT_MEMORY, status_file) + unshared
-        peak = max(peak, peak_alone, now_with_workers)
-        time.sleep(POLL_SECONDS)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    return peak
 
 
 def measure_whole_study(recognizers: int) -> dict[str, object]:
