@@ -31,7 +31,7 @@ validation:
 # How many workers load batches, or auto to choose by the number of cores. They are processes on Linux,
 # and threads elsewhere. With null, it is auto for preset=paper, and otherwise 0.
 workers: null
-memory_gb: 0.25  # Up to this many gigabytes of decoded images are kept in memory. Workers keep none.
+memory_gb: 0.1  # Up to this many gigabytes of decoded images are kept in memory. Workers keep none.
 trainer:  # These are arguments of Lightning's Trainer.
   max_epochs: null  # With null, model.epochs decides.
   precision: 32

@@ -25,6 +25,7 @@ import pandas as pd
 
 from fiqa_lab.data.matching import match_paths
 from fiqa_lab.data.tables import read_table
+from fiqa_lab.metrics.comparisons import cosines
 from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.regressor import min_max_scaled
 
@@ -47,7 +48,7 @@ def similarity_to_best(
     candidates = pd.Series(merit).dropna()
     best_row_of_person = candidates.groupby(person[~np.isnan(merit)]).idxmax()
     reference = best_row_of_person.reindex(person, fill_value=-1).to_numpy()
-    similarity = np.einsum("ij,ij->i", unit, unit[reference])
+    similarity = cosines(unit, np.arange(len(unit)), reference)
     return np.where((reference >= 0) & (reference != source), similarity, np.nan)
 
 

@@ -21,6 +21,7 @@ same label, so it learns to ignore both changes::
   copy of an image with simulated damage.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ from fiqa_lab.models.regressor import Loss, Regressor
 from fiqa_lab.models.shared.costs import reason_costs
 from fiqa_lab.models.shared.misalign import jittered_crop
 from fiqa_lab.nets.heads import ReasonHead
+from fiqa_lab.pipeline.disk_array import row_blocks, stacked
 
 MAX_IMAGES_PER_PERSON = 15  # a person with more is drawn only as often as one with this many
 POOR_LABEL = -1.5  # images with labels below about this are drawn more often
@@ -209,8 +211,17 @@ def _cost_weights(costs: np.ndarray, image_labels: np.ndarray) -> np.ndarray:
 
 def _principal_components(examples: Examples) -> np.ndarray:
     """Returns all the recognisers' embeddings, joined and reduced by PCA, ``[N, components]``."""
-    # Each recogniser's unit-length embeddings, side by side: [N, sum of their dimensions].
-    joined = np.hstack([table.unit for table in examples.by_recognizer()])
-    of_images = joined[examples.clean]
-    _, axes = np.linalg.eigh(np.cov(of_images.T))  # in order of rising variance
-    return (joined - of_images.mean(0)) @ axes[:, -IMITATED_COMPONENTS:].astype(np.float32)
+    units = [table.unit for table in examples.by_recognizer()]
+
+    def joined_blocks(rows: int) -> Iterator[np.ndarray]:
+        """Yields the first rows' unit embeddings by all the recognisers, side by side."""
+        for block in row_blocks(rows):
+            yield np.hstack([unit[block] for unit in units])
+
+    images = int(examples.clean.sum())  # They come before their views.
+    mean = sum(block.sum(0, dtype=float) for block in joined_blocks(images)) / images
+    scatter = sum((block - mean).T @ (block - mean) for block in joined_blocks(images))
+    _, axes = np.linalg.eigh(scatter)  # in order of rising variance
+    axes = axes[:, -IMITATED_COMPONENTS:]
+    components = ((block - mean) @ axes for block in joined_blocks(len(examples)))
+    return stacked(components, (len(examples), axes.shape[1]))

@@ -33,8 +33,10 @@ from torch import Tensor
 
 from fiqa_lab.config.options import Positive
 from fiqa_lab.data.pairs import draw_per_person
+from fiqa_lab.metrics.comparisons import cosines
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.nets.engine import to_tensor
+from fiqa_lab.pipeline.disk_array import row_blocks, row_norms, sums_by_group
 from fiqa_lab.pipeline.photos import progress_bar
 
 MAX_FITTED_IMAGES = 8000  # the ridge regression's memory grows with the square of this number
@@ -64,13 +66,15 @@ def nearness(unit: np.ndarray, person: np.ndarray, source: np.ndarray) -> np.nda
         source: The row of the undegraded image that each row shows, ``[N]``.
     """
     clean = source == np.arange(len(source))  # an original image is its own source
-    sums = np.zeros((person.max() + 1, unit.shape[1]), np.float32)  # [people, D]
-    np.add.at(sums, person[clean], unit[clean])
+    sums = sums_by_group(unit, np.where(clean, person, -1), person.max() + 1)  # [people, D]
     image_counts = np.bincount(person[clean])
     other_counts = np.where(image_counts > 1, image_counts - 1, np.nan)[person]
-    sum_of_others = sums[person] - unit[source]  # a view is not compared with its own original
     # Each row's mean similarity to its person's other images, [N]: the 0.4 of the example.
-    row_similarity = np.einsum("ij,ij->i", unit, sum_of_others) / other_counts
+    row_similarity = np.empty(len(unit))
+    for rows in row_blocks(len(unit)):
+        # A view is not compared with its own original.
+        sum_of_others = sums[person[rows]] - unit[source[rows]]
+        row_similarity[rows] = np.einsum("ij,ij->i", unit[rows], sum_of_others) / other_counts[rows]
     # The mean of that over each person's original images, [people]: the 0.64 of the example.
     person_similarity = np.bincount(person[clean], row_similarity[clean]) / image_counts
     return row_similarity / np.sqrt(person_similarity.clip(MIN_MEAN_SIMILARITY))[person]
@@ -201,7 +205,7 @@ class SwiftLabeller:
             from_maps, from_other_folds = self._regress_on_feature_maps(
                 table, fitted_rows, centred_target, fold
             )
-            length = np.linalg.norm(table.embeddings[examples.clean], axis=1)
+            length = row_norms(table.embeddings)[examples.clean]
             centred_length = length - length[fitted_rows].mean()
             predictors += [from_maps, centred_length]
             cross_validated += [from_other_folds, centred_length[fitted_rows]]
@@ -254,7 +258,7 @@ def _drops_of_views(
     if not fitted_views.any():
         return np.zeros(len(examples))
     movements = np.array(
-        [1 - np.einsum("ij,ij->i", table.unit, table.unit[source]) for table in tables]
+        [1 - cosines(table.unit, np.arange(len(source)), source) for table in tables]
     ).T
     terms = np.c_[movements, movements**2]
     measured_drops = target[source] - target

@@ -19,6 +19,7 @@ from torch.nn import functional as F
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.start import embedding_network
+from fiqa_lab.pipeline.disk_array import sums_by_group
 
 LOGIT_SCALE = 64  # turns a cosine into a logit
 RANDOM_CENTRE_STD = 0.01  # the standard deviation of each value of a new class centre
@@ -106,8 +107,7 @@ class Classifier(Model):
             # Each embedding has unit length, and a centre is the sum of its person's embeddings,
             # which points the same way as their mean. A centre that learns is then normalised. A
             # fixed one stays a plain sum, so that ``classify`` can subtract one face from it.
-            unit = torch.from_numpy(examples.unit[self.usable])
-            centres = torch.zeros_like(centres).index_add(0, torch.from_numpy(classes), unit)
+            centres = torch.from_numpy(sums_by_group(examples.unit, self.class_of_row, len(people)))
             if train_centres:
                 centres = F.normalize(centres)
         self.centres = nn.Parameter(centres, requires_grad=train_centres)

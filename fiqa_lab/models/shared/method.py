@@ -35,10 +35,14 @@ from fiqa_lab.models.shared.kept_labels import KeptLabels
 from fiqa_lab.models.shared.preparation import DataNeeds, prepare_examples
 from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
+from fiqa_lab.process.memory import release_freed_memory
 from fiqa_lab.process.users_code import running_users_code
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.history import TrainingHistory
+
+#: With fewer rows, the memory to be gained is not worth the time of collecting garbage.
+LARGE_TABLE_ROWS = 10_000
 
 #: Returns a label for each example: higher is better, and NaN means no label. A labeller is
 #: normally called once for each recogniser, with that recogniser's vectors. But it is called once
@@ -134,10 +138,12 @@ class Method:
         self, dataset: Dataset, options: TrainOptions, needs: DataNeeds, kept: KeptLabels | None
     ) -> Model:
         examples = prepare_examples(dataset, self.recognizers, self.aligner, needs, options)
+        _tidy_memory(examples)
         labels = np.full(len(examples), np.nan)
         if self.labellers:
             raw = kept.labels(examples, self._labels) if kept else self._labels(examples)
             labels = self.equalizer(examples, raw)
+            _tidy_memory(examples)
         torch.manual_seed(options.seed)  # a model's constructor may draw weights of its own
         return self.make_model(
             ModelInputs(
@@ -175,6 +181,12 @@ class Method:
             return first
         mean = zscore(label_sets, axis=1, nan_policy="omit").mean(0)
         return mean * np.nanstd(first) + np.nanmean(first)
+
+
+def _tidy_memory(examples: Examples) -> None:
+    """Gives back the memory and the temporary files of the step before, if the table is large."""
+    if len(examples) >= LARGE_TABLE_ROWS:
+        release_freed_memory()
 
 
 def _run_labeller(labeller: Labeller, examples: Examples) -> np.ndarray:
