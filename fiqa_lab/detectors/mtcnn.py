@@ -27,7 +27,7 @@ from fiqa_lab.core.detection.cascade import (
     StageNetwork,
     in_strips,
 )
-from fiqa_lab.detectors.networks import TorchNetwork
+from fiqa_lab.detectors.networks import MIN_GPU_PIXELS, TorchNetwork
 from fiqa_lab.nets import engine
 from fiqa_lab.store.conversions import LoadedModule, StoredEngine
 
@@ -37,9 +37,6 @@ if TYPE_CHECKING:  # On a CPU, the networks run without PyTorch, which takes sec
 # How many pixels of images go into one batch. A batch has at least one image.
 CPU_BATCH_PIXELS = 250_000
 GPU_BATCH_PIXELS = 16_000_000
-#: A search of fewer pixels runs on the CPU even if there is a GPU, whose many small calls would
-#: take longer. Most such searches are a second look at one doubtful face.
-MIN_GPU_PIXELS = 250_000
 # How many boxes a network rates in one call.
 BOXES_ON_ONE_CORE = 16
 BOXES_ON_ALL_CORES = mtcnn.BOXES_AT_ONCE

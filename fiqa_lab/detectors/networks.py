@@ -9,7 +9,7 @@ Both keep that graph in the cache. With it they run on a CPU without importing P
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,6 +27,11 @@ if TYPE_CHECKING:
 
 #: The first version of ONNX's format in which weights need not be listed as inputs.
 MIN_IR_VERSION = 4
+#: A search of fewer pixels runs on the CPU even if there is a GPU, whose many small calls would
+#: take longer. Most such searches are a first glance, or a second look at one doubtful face.
+MIN_GPU_PIXELS = 250_000
+#: How many sessions an ONNX detector keeps on a GPU. Each takes memory there.
+MAX_GPU_SESSIONS = 4
 
 
 class TorchNetwork:
@@ -75,6 +80,11 @@ class TorchNetwork:
 class OnnxNetwork:
     """A network that comes as a ready-made ONNX file, and is run by onnxruntime.
 
+    On a GPU, a session is slow whenever its input changes shape, and a search for faces uses many
+    shapes. Padding them to one would change the detections. So small inputs, which have most of
+    the shapes, stay on the CPU, and each recent shape of large input has a session to itself. The
+    device depends on the shape alone, so a result never depends on the images before it.
+
     Args:
         weights: The file.
         description: What the file should be, for the error message, as in ``a YuNet detector``.
@@ -94,15 +104,32 @@ class OnnxNetwork:
             self.graph = _graph_in(weights, any_size)
         except Exception as error:  # protobuf's errors share no base class with the others
             raise self.wrong_file_error from error
-        self.session = cache(self._open_session)
+        # For each GPU, the sessions by their last input's shape, with the latest used at the end.
+        self._gpu_sessions: dict[str, dict[tuple[int, ...], onnxruntime.InferenceSession]] = {}
 
-    def _open_session(self, device: str) -> onnxruntime.InferenceSession:
-        """Returns a new onnxruntime session for the graph on that device."""
-        return engine.session_on_device(self.graph, device)
+    @cached_property
+    def _cpu_session(self) -> onnxruntime.InferenceSession:
+        return engine.session_on_device(self.graph, "cpu")
+
+    def _gpu_session(self, device: str, shape: tuple[int, ...]) -> onnxruntime.InferenceSession:
+        """Returns the session that last ran this shape, or a new one, or the longest unused."""
+        sessions = self._gpu_sessions.setdefault(device, {})
+        if shape in sessions:
+            session = sessions.pop(shape)
+        elif len(sessions) < MAX_GPU_SESSIONS:
+            session = engine.session_on_device(self.graph, device)
+        else:
+            session = sessions.pop(next(iter(sessions)))
+        sessions[shape] = session
+        return session
 
     def __call__(self, x: np.ndarray, device: str = "cpu") -> Sequence[np.ndarray]:
         """Returns the graph's outputs for a batch, ``[N, 3, H, W]``."""
-        session = self.session(device)
+        count, _, height, width = x.shape
+        if count * height * width >= MIN_GPU_PIXELS and engine.is_gpu_for_onnx(device):
+            session = self._gpu_session(device, x.shape)
+        else:
+            session = self._cpu_session
         return session.run(None, {session.get_inputs()[0].name: x})
 
 

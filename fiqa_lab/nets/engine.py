@@ -36,6 +36,9 @@ Result = TypeVar("Result")
 #: The version of ONNX's operator set that we export. It is the newest that works with onnx2torch,
 #: the library with which we turn ONNX graphs into PyTorch modules.
 OPSET = 17
+#: onnxruntime's name for its code that runs on NVIDIA's cards. That code plans every convolution
+#: again, in about 100 ms, whenever a session's input has another shape than the one before.
+CUDA_PROVIDER = "CUDAExecutionProvider"
 _EXPORT_LOCK = threading.Lock()  # PyTorch's exporter keeps global state.
 #: While this is true, networks run in PyTorch, layer by layer as they were defined, even on a CPU.
 #: ``counting.py`` sets it, as the faster forms have other layers and other numbers of weights.
@@ -120,16 +123,35 @@ def session_on_device(
         device: Where to run it. If the installed onnxruntime cannot use that GPU, the CPU is used.
         threads: How many cores one call may use. By default, ``cpu_threads()``.
     """
-    providers: list[str | tuple[str, dict[str, int]]] = ["CPUExecutionProvider"]
-    kind, _, index = str(device).partition(":")
-    if kind == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        full_precision = {"device_id": int(index or 0), "use_tf32": 0}
-        providers.insert(0, ("CUDAExecutionProvider", full_precision))
-    else:
-        if kind == "cuda":
-            _warn_once_of_no_cuda()
-        graph = fast_on_cpu(graph)
-    return open_session(graph, threads or cpu_threads(), providers)
+    threads = threads or cpu_threads()
+    if not is_gpu_for_onnx(device):
+        return open_session(fast_on_cpu(graph), threads)
+    _, _, index = str(device).partition(":")
+    options = {
+        "device_id": int(index or 0),
+        "use_tf32": 0,  # TF32 keeps only 10 of a float's 23 bits of precision.
+        # The default may time several algorithms, and so choose another in the next run.
+        "cudnn_conv_algo_search": "HEURISTIC",
+    }
+    return open_session(graph, threads, [(CUDA_PROVIDER, options), "CPUExecutionProvider"])
+
+
+def is_gpu_for_onnx(device: torch.device | str) -> bool:
+    """Returns whether a device is a GPU that the installed onnxruntime was built for.
+
+    If it is an NVIDIA card and onnxruntime was not, the user is told so, once.
+    """
+    if not str(device).startswith("cuda"):
+        return False
+    if CUDA_PROVIDER in onnxruntime.get_available_providers():
+        return True
+    _warn_once_of_no_cuda()
+    return False
+
+
+def runs_on_gpu(onnx_session: onnxruntime.InferenceSession) -> bool:
+    """Returns whether a session uses a GPU. It falls back on the CPU if CUDA does not load."""
+    return CUDA_PROVIDER in onnx_session.get_providers()
 
 
 @cache

@@ -26,6 +26,9 @@ from fiqa_lab.recognizers.recognizer import Recognizer
 
 #: The side of the input, in pixels, if neither the graph nor the user gives one.
 DEFAULT_SIZE = 112
+#: On a GPU, every run has exactly this many images, since onnxruntime would take far longer to
+#: plan for a shorter batch than to run a full one.
+GPU_BATCH_SIZE = 32
 #: How far embeddings may differ between two batch sizes, as a share of their largest value.
 BATCH_TOLERANCE = 1e-3
 #: How far, absolutely and relatively, the PyTorch conversion may be from onnxruntime's embeddings.
@@ -247,14 +250,17 @@ class OnnxRecognizer(Recognizer):
     def _run_graph(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the feature maps and the embeddings of images that are preprocessed already."""
         count = len(x)
-        # If the batch size is fixed, fill the last batch up with repeats. With a size of four, the
-        # images 0 to 4 run as [0, 1, 2, 3] and [4, 0, 1, 2].
-        if self._fixed_batch_size:
-            padding = -count % self._fixed_batch_size
-            x = x[torch.arange(count + padding) % count]
-        chunk_size = self._fixed_batch_size or engine.Engine.CHUNK_SIZE
         with self._as_user_error():
-            features, embeddings = _run_session(self._session_on(x.device), x, chunk_size)
+            session = self._session_on(x.device)
+            batch_size = self._fixed_batch_size
+            if not batch_size and engine.runs_on_gpu(session):
+                batch_size = GPU_BATCH_SIZE
+            # If the batch size is fixed, fill the last batch up with repeats. With a size of four,
+            # the images 0 to 4 run as [0, 1, 2, 3] and [4, 0, 1, 2].
+            if batch_size:
+                padding = -count % batch_size
+                x = x[torch.arange(count + padding) % count]
+            features, embeddings = _run_session(session, x, batch_size or engine.Engine.CHUNK_SIZE)
         return features[:count], embeddings[:count]
 
 
