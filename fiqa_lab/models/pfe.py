@@ -25,6 +25,7 @@ from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.shared.pairwise import PairwiseModel
 from fiqa_lab.nets.heads import UncertaintyHead
+from fiqa_lab.process.arithmetic import in_32_bits
 
 #: Before training, a face's variances add up to this. The loss is least when a pair's variances
 #: add up to its squared distance. For unit-length embeddings with a typical mated pair's cosine of
@@ -68,6 +69,6 @@ class Pfe(PairwiseModel):
         """Returns the ``mutual_likelihood_loss`` of a batch of mated pairs."""
         features, _ = self.network.embed(batch.faces)
         # A pair's two faces are next to each other, so [2 * pairs, D] becomes [pairs, 2, D].
-        log_variance = self._predict_log_variance(features).unflatten(0, (-1, 2))
+        log_variance = in_32_bits(self._predict_log_variance, features).unflatten(0, (-1, 2))
         first, second = self.pair_embeddings(batch)
         return mutual_likelihood_loss(first, second, log_variance)

@@ -28,6 +28,7 @@ from fiqa_lab.nets.backbone import Backbone, Preprocess
 from fiqa_lab.nets.layer_norms import LayerNorms
 from fiqa_lab.nets.onnx_graph import OnnxBackbone
 from fiqa_lab.nets.specification import ModuleSpecification, OwnClassLookup
+from fiqa_lab.process.arithmetic import in_32_bits
 
 # A checkpoint names its backbone and head by the keys below. If it could name any import path,
 # loading a stranger's checkpoint could run any code.
@@ -188,7 +189,7 @@ class Network(nn.Module):
     def rate(self, features: Tensor, embedding: Tensor) -> Tensor:
         """Returns the head's quality scores, ``[N]``, for the two outputs of ``embed``."""
         assert self.head is not None
-        return self.head(features, embedding).reshape(-1) * self.scale + self.offset
+        return in_32_bits(self.head, features, embedding).reshape(-1) * self.scale + self.offset
 
     def forward(self, x: Tensor) -> Tensor:
         """Returns the scores of RGB images in 0..1, or their raw embeddings if there is no head."""

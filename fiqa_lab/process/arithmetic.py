@@ -51,6 +51,19 @@ def full_precision() -> Iterator[None]:
         yield
 
 
+def in_32_bits(layers: Callable[..., torch.Tensor], *inputs: torch.Tensor) -> torch.Tensor:
+    """Returns ``layers(*inputs)``, computed in 32 bits even in a training in mixed precision.
+
+    This is for the layers that give scores. bfloat16 keeps under three digits, so faces whose
+    scores lie close together would all get the same one.
+    """
+    device_type = inputs[0].device.type
+    if device_type not in ("cpu", "cuda", "mps") or not torch.is_autocast_enabled(device_type):
+        return layers(*inputs)
+    with torch.autocast(device_type, enabled=False):
+        return layers(*(tensor.float() for tensor in inputs))
+
+
 def _older_switch(read: Callable[[], Value], default: Value) -> Value:
     """Returns one of PyTorch's older TF32 settings, or its default if a newer one overrules it."""
     try:
