@@ -360,10 +360,16 @@ class Model(LightningModule):
 
     def _not_finite_error(self, loss: Tensor) -> UserError:
         """Returns the error for a loss that is NaN or infinite, though not for lack of labels."""
+        overflow = ""
+        if self.trainer.precision == "16-mixed":  # It skips only steps whose gradient overflows.
+            overflow = (
+                "\nFirst try trainer.precision=bf16-mixed or 32: with 16-mixed, any value above "
+                "65,504 inside the network has this effect."
+            )
         if self.global_step == 0:
             return UserError(
                 f"The loss is {loss.item()} before any weight has changed, so the learning rate is "
-                f"not the cause. {loss_checks.NAN_ADVICE}"
+                f"not the cause. {loss_checks.NAN_ADVICE}{overflow}"
             )
         other_cause = (
             "" if is_fiqa_labs(self.loss) else f"\nIf that does not help: {loss_checks.NAN_ADVICE}"
@@ -371,6 +377,7 @@ class Model(LightningModule):
         return UserError(
             f"The loss became {loss.item()} in epoch {self.current_epoch + 1}.\n"
             f"Lower model.lr and model.head_lr, and start again with overwrite=true.{other_cause}"
+            f"{overflow}"
         )
 
     def on_after_backward(self) -> None:
