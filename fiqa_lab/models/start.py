@@ -26,7 +26,6 @@ from contextlib import contextmanager
 
 import torch
 
-from fiqa_lab import config
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.checks.network import (
     require_exportable,
@@ -48,7 +47,7 @@ from fiqa_lab.nets.network import (
 from fiqa_lab.process.users_code import describe_error
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import checkpoint
-from fiqa_lab.store.layouts import open_network
+from fiqa_lab.store.layouts import open_network, published_scorer_layouts
 from fiqa_lab.store.weights import WeightsSource
 
 HEAD_CONSTRUCTOR = (
@@ -146,10 +145,8 @@ def network_to_start_from(start: str, own_classes: OwnClassLookup) -> Network:
     path = WeightsSource().locate(start, "model.start")
     if checkpoint.is_ours(checkpoint.read(path)):
         return open_network(path, [], "model.start", own_classes)[0]
-    scorers = [config.load("scorer", name) for name in config.choices("scorer")]
-    layouts = [layout for scorer in scorers for layout in scorer.get("layouts", ())]
     try:
-        return open_network(path, layouts, "model.start")[0]
+        return open_network(path, published_scorer_layouts(), "model.start")[0]
     except UserError as error:
         raise UserError(
             f"model.start: {path} was not made by 'fiqa_lab train', and does not hold the "

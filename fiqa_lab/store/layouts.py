@@ -13,11 +13,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.architectures.iresnet import depth_from_weights
 from fiqa_lab.nets.backbone import StateDict
 from fiqa_lab.nets.network import ModuleSpecification, Network, OwnClassLookup
 from fiqa_lab.store import checkpoint
+from fiqa_lab.store.files import packaged_folder
 from fiqa_lab.store.history import TrainingHistory
 
 #: These backbones come in several depths, such as 50 or 100 layers. Each residual block has exactly
@@ -56,6 +59,13 @@ def _renamed_key(key: str, rules: Sequence[Sequence[str | None]]) -> str | None:
         if key.startswith(old_prefix):
             return None if new_prefix is None else new_prefix + key.removeprefix(old_prefix)
     return key
+
+
+def published_scorer_layouts() -> list[ModuleSpecification]:
+    """Returns the layouts of all the published scorers that fiqa_lab's own YAML files describe."""
+    files = sorted((packaged_folder("conf") / "scorer").glob("*.yaml"))
+    entries = [yaml.safe_load(file.read_bytes()) for file in files]
+    return [layout for entry in entries for layout in entry.get("layouts", ())]
 
 
 def open_network(
