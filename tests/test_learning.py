@@ -8,11 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from planted import PlantedRecognizer
+from planted import PlantedRecognizer, small_backbone
 from scipy.stats import spearmanr
-from torch.nn.functional import normalize
+from torch.nn.functional import cosine_similarity, normalize
 
 from fiqa_lab import config
+from fiqa_lab.store.files import packaged_folder
+from fiqa_lab.store.layouts import open_network
+
+#: The body of the bundled recogniser stands in for ImageNet's weights, which would be downloaded.
+PRETRAINED = f"model.start={packaged_folder('checkpoints') / 'tiny.ckpt'}"
 
 
 @pytest.mark.parametrize("model", config.choices("model"))
@@ -41,3 +46,23 @@ def test_the_fault_moves_the_embedding_and_leaves_no_trace_in_its_norm(planted):
 
 def test_froq_learns_the_fault(planted):
     assert planted.learnt("froq", "model.label_images=100") > 0.25
+
+
+def test_lightqnet_learns_the_fault(planted):
+    shorter = "model.epoch_size=1200", "model.validation_size=8"
+    assert planted.learnt("lightqnet", *small_backbone("lightqnet"), PRETRAINED, *shorter) > 0.5
+
+
+def test_swift_learns_the_fault(planted):
+    shorter = "model.views=1", "model.epochs=1", "model.epoch_size=3200"
+    assert planted.learnt("swift", *small_backbone("swift"), *shorter) > 0.5
+
+
+def test_tiny_learns_to_tell_people_apart(planted):
+    shorter = "model.views=0", "model.epochs=1", "model.epoch_size=3200", "model.batch_size=32"
+    weights = planted.train("tiny", *small_backbone("tiny"), PRETRAINED, *shorter)
+    embeddings = open_network(weights, [], "tiny")[0](planted.test_faces())
+    mated, non_mated = mean_similarities(embeddings, planted.test["identity"])
+    assert mated.mean() > non_mated.mean() + 0.25
+    _, of_teacher = PlantedRecognizer().embed(planted.test_faces())
+    assert cosine_similarity(embeddings, of_teacher).mean() > 0.25  # It is 0 before training.
