@@ -38,16 +38,10 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.regressor import Regressor
+from fiqa_lab.pipeline.disk_array import sums_by_group
 
 #: The targets' mean and standard deviation are estimated from at most this many faces.
 MAX_SAMPLED_TARGETS = 10_000
-
-
-def _sums_by_person(embeddings: np.ndarray, person: np.ndarray, people: int) -> np.ndarray:
-    """Returns the sum of each person's embeddings, ``[people, D]``."""
-    sums = np.zeros((people, embeddings.shape[1]), np.float32)
-    np.add.at(sums, person, embeddings)
-    return sums
 
 
 def class_centres(
@@ -66,7 +60,7 @@ def class_centres(
         least_images: A person with fewer such images gets a centre of NaN.
     """
     is_best = labels >= np.nanquantile(labels, 1 - top)
-    sums = _sums_by_person(embeddings[is_best], person[is_best], person.max() + 1)
+    sums = sums_by_group(embeddings, np.where(is_best, person, -1), person.max() + 1)
     counts = np.bincount(person[is_best], minlength=len(sums))
     return sums / np.where(counts >= least_images, counts, np.nan)[:, None]
 
@@ -132,11 +126,9 @@ class EDifFiqa(Regressor):
         person = examples.person
         self.leaves_own_image_out = top is None
         if top is None:
-            images = slice(examples.clean.sum())  # They come before any degraded views.
+            person_of_image = np.where(examples.clean, person, -1)  # Degraded views are left out.
             # A sum points the same way as the mean, and one image can be taken out of it.
-            self.centres = _sums_by_person(
-                examples.embeddings[images], person[images], person.max() + 1
-            )
+            self.centres = sums_by_group(examples.embeddings, person_of_image, person.max() + 1)
             self.usable &= examples.images_of_person() > max(1, least_images)
             shortage = f"Nobody has more than {least_images} images."
         else:

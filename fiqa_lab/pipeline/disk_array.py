@@ -90,18 +90,18 @@ class _DiskArray(np.ndarray):
         plain = self.view(np.ndarray)
         if self.pages is None:
             return plain[key]
-        is_list_of_rows = isinstance(key, np.ndarray) and key.ndim == 1 and key.dtype.kind in "iu"
-        if not is_list_of_rows:
+        rows = np.asarray(key) if isinstance(key, np.ndarray | list) else None
+        if rows is None or rows.dtype.kind not in "iu":
             self._release(0, self.nbytes)
             return plain[key]
         # Rows from all over the file would map most of it, so they are read window by window.
         window_rows = max(1, WINDOW_BYTES // self.strides[0])
         window_bytes = window_rows * self.strides[0]
-        window_of_row = key % len(self) // window_rows
-        selected = np.empty((len(key), self.shape[1]), self.dtype)
+        window_of_row = rows.astype(int) % len(self) // window_rows
+        selected = np.empty((*rows.shape, self.shape[1]), self.dtype)
         for window in np.unique(window_of_row).tolist():
             is_inside = window_of_row == window
-            selected[is_inside] = plain[key[is_inside]]
+            selected[is_inside] = plain[rows[is_inside]]
             self._release(window * window_bytes, (window + 1) * window_bytes)
         return selected
 
