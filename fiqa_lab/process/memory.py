@@ -7,6 +7,7 @@ import atexit
 import ctypes
 import gc
 import platform
+import sys
 
 MEBIBYTE = 1 << 20
 #: Codes for the first argument of glibc's ``mallopt(setting, value)``. They are not sizes.
@@ -43,6 +44,8 @@ def keep_freed_memory() -> None:
 def release_freed_memory() -> None:
     """Collects garbage, and returns all freed memory to the system."""
     gc.collect()
+    if "pyarrow" in sys.modules:  # It holds pandas's text, and has an allocator of its own.
+        sys.modules["pyarrow"].default_memory_pool().release_unused()
     if _has_glibc():
         ctypes.CDLL(None).malloc_trim(0)
 
