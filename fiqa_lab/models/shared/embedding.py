@@ -89,7 +89,12 @@ class FaceEmbedder:
             pipeline, (stage,) = self.request_views([recognizer], wanted & is_view)
             requests.append((pipeline, stage))
         device = "cpu" if get_worker_info() else str(self.device)  # A forked worker has no GPU.
-        with full_precision(), torch.inference_mode(False), torch.random.fork_rng(devices=[]):
+        with (
+            full_precision(),
+            torch.inference_mode(False),  # Validation turns it on, and ``run`` has it off.
+            torch.no_grad(),
+            torch.random.fork_rng(devices=[]),
+        ):
             for pipeline, _ in requests:
                 pipeline.run_alone(device)
         return gathered([(stage, np.arange(len(stage.values))) for _, stage in requests])
