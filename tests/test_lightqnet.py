@@ -114,12 +114,30 @@ def test_training_can_start_from_the_published_model(shared, reference, planted)
     assert "MS-Celeb-1M" in checkpoint.read(weights)["terms"]["its starting weights"]
 
 
+def test_the_published_model_can_teach(shared, planted):
+    weights = planted.train("diffiqa_r", "scorer=lightqnet", "model.label_images=40", *ONE_STEP)
+    assert "MS-Celeb-1M" in checkpoint.read(weights)["terms"]["scorer lightqnet"]
+    labels = pd.read_csv("diffiqa_r/labels.csv").dropna()
+    images = [planted.root / name for name in labels["image"]]
+    scores = fiqa_lab.score(images, "scorer=lightqnet", "aligner=none")["score"]
+    assert np.corrcoef(labels["label"], scores)[0, 1] > 0.9
+
+
 def test_a_scorer_can_replace_the_teacher(planted, refused):
     small = small_backbone("lightqnet")
     weights = planted.train("lightqnet", "scorer=norm", *small, *ONE_STEP)
     assert checkpoint.read(weights)["provenance"]["teachers"] == ["norm"]
     assert pd.read_csv("lightqnet/labels.csv")["label"].between(0, 1).all()
     assert "needs a teacher" in refused("train", "model=lightqnet", "model.equalize=sex")
+
+
+@pytest.mark.parametrize(
+    ("words", "teachers"),
+    [([], []), (["scorer=swift"], ["swift"]), (["scorer.norm.recognizer=tiny"], ["norm"])],
+)
+def test_a_scorer_teaches_only_if_it_is_named_or_given_a_setting(words, teachers):
+    cfg = config.compose("train", ["model=lightqnet", *words])
+    assert config.selected(cfg, "scorer") == teachers
 
 
 def test_the_pair_loss_is_the_cross_entropy_of_each_pairs_lower_score():

@@ -11,6 +11,7 @@ _target_: fiqa_lab.models.lightqnet.LightQNet
 labeller: fiqa_lab.models.lightqnet.teacher_ranks
 presets:
   paper: &paper  # SGD's momentum and weight decay are our choice.
+    default_teacher: "[]"  # No scorer teaches, unless it is named or given a setting.
     images_per_person: 16
     batch_size: 8  # This counts people, as do epoch_size and validation_size.
     # The authors' threshold is 0.4 and their width 0.0625, which suit only their own recogniser.

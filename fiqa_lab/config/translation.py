@@ -126,6 +126,8 @@ def _with_default_teacher(overrides: list[Override]) -> list[Override]:
     - The user gives a setting that is meant for another teacher. That is a key such as
       ``scorer.NAME.weights``, or one that the model lists under ``for_teacher``.
     - The jobs of a sweep would need different teachers, which one ``scorer=`` cannot give them.
+
+    A ``default_teacher`` of ``"[]"`` means no scorer. A key ``scorer.NAME.KEY`` then chooses NAME.
     """
     typed = by_key(overrides)
     presets = typed["preset"].items if "preset" in typed else [catalogue.default_preset()]
@@ -141,6 +143,8 @@ def _with_default_teacher(overrides: list[Override]) -> list[Override]:
     passed_on = {key for model in models for key in model.get("for_teacher", ())}
     for override in overrides:
         group, *rest = override.key_segments
+        if teacher == "[]" and group == "scorer" and rest:
+            return [Override("scorer", rest[0]), *overrides]
         if group.startswith("scorer") and rest[:1] != [teacher]:
             return overrides
         if group == "model" and passed_on.intersection(rest):
