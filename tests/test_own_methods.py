@@ -259,6 +259,8 @@ def test_a_users_classifier_serves_as_a_recogniser(model, train, run, planted):
         assert list(scores["score"]) == pytest.approx(norms.tolist(), rel=1e-4)
         run("eval", *data, *use, "scorer=[serfiq,grafiqs]", "erc.resamples=0", "out=study")
         assert set(pd.read_csv("study/summary.csv")["scorer"]) == {"serfiq", "grafiqs"}
+        with pytest.raises(fiqa_lab.UserError, match="Use it as recognizer=checkpoint"):
+            planted.agreement("scorer=softmax", "scorer.softmax.weights=m/model.ckpt")
     run(*train("sdd"), *use, "model.epochs=1", "model.epoch_size=32", "out=taught")
     assert np.isfinite(planted.agreement("scorer=sdd", "scorer.sdd.weights=taught/model.ckpt"))
 
@@ -269,14 +271,14 @@ def test_a_checkpoint_is_a_recogniser_only_if_the_users_own_files_say_so(
     run(*train("mine", *subclass(FINE)))
     words = "score", f"input={planted.root}/test_0", "scorer=norm", "aligner=none"
     words += "recognizer=checkpoint", "recognizer.checkpoint.weights=m/model.ckpt"
-    assert "set learns_to_recognize = True" in refused(*words)
+    assert "learns_to_recognize = True" in refused(*words)
     sys.modules["theirs"].Mine.learns_to_recognize = True
     assert "Wrote" in run(*words, "out=accepted.csv")
 
     Path("stranger.py").write_text("open('ran', 'w')\nclass Net: pass")
     saved = torch.load("m/model.ckpt")
     torch.save(saved | {"model": "stranger.Net"}, "m/model.ckpt")
-    assert "FIQA_LAB_CONF must name the folder" in refused(*words)
+    assert "needs its YAML file in FIQA_LAB_CONF" in refused(*words)
     saved["architecture"]["backbone"] = {"name": "stranger.Net"}
     torch.save(saved, "m/model.ckpt")
     assert "must be named in a model's YAML" in refused(*words) and not Path("ran").exists()

@@ -261,7 +261,7 @@ class PartFactory:
         return entry.get("native")
 
 
-def _own_model_recognizes(name: str) -> bool | None:
+def _own_model_recognizes(name: str) -> bool:
     """Calls ``own_model_recognizes``, whose module imports PyTorch, only once it is needed."""
     from fiqa_lab.builder.own_classes import own_model_recognizes
 

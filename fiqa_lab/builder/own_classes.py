@@ -37,17 +37,14 @@ def import_own_class(path: str) -> Callable[..., nn.Module]:
     return import_target(path)
 
 
-def own_model_recognizes(name: str) -> bool | None:
-    """Returns whether one of the user's own models trains a recogniser.
+def own_model_recognizes(name: str) -> bool:
+    """Returns whether the user has a model of this name that trains a recogniser.
 
     The model's class says so. Its import path is taken from the user's YAML file, and never from
     the checkpoint, which only gives the ``name``.
-
-    Returns:
-        ``None`` if the user has no model of that name.
     """
     if name not in config.users_models():
-        return None
+        return False
     from fiqa_lab.builder.model_settings import DEFAULT_MODEL, import_model_class  # needs Lightning
 
     # Composing the config also reads any file of ours that the user's file builds on.

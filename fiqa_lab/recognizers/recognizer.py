@@ -128,8 +128,8 @@ class FromWeights(Recognizer):
             names of its layers. The first description that fits the file is used.
         own_classes: A function that returns the user's own network class for an import path. It is
             called only if the checkpoint names such a class.
-        own_model_recognizes: A function that returns whether the user's own model of a given name
-            trains a recogniser, or ``None`` if they have no such model.
+        own_model_recognizes: A function that returns whether the user has a model of a given name
+            that trains a recogniser.
 
     Raises:
         UserError: If the file fits no layout, or holds a model that only rates faces.
@@ -140,7 +140,7 @@ class FromWeights(Recognizer):
         weights: Path,
         layouts: Sequence[ModuleSpecification] = (),
         own_classes: OwnClassLookup | None = None,
-        own_model_recognizes: Callable[[str], bool | None] | None = None,
+        own_model_recognizes: Callable[[str], bool] = lambda name: False,
     ) -> None:
         self._own_model_recognizes = own_model_recognizes
         load = partial(self._load, layouts=layouts, own_classes=own_classes)
@@ -174,8 +174,13 @@ class FromWeights(Recognizer):
 
         network, history = open_network(weights, layouts, "this recogniser", own_classes)
         model = history.model  # the NAME in ``train model=NAME``, or None for a published file
-        if model is not None and not was_trained_to_recognize(model):
-            self._require_own_recognizer(model, weights)
+        if model and not (was_trained_to_recognize(model) or self._own_model_recognizes(model)):
+            raise UserError(
+                f"{weights} holds a {model} model, which rates faces but is not known to have been "
+                f"trained to recognise them. Use it as scorer={model}.\nA classifier of your own "
+                "needs its YAML file in FIQA_LAB_CONF, and learns_to_recognize = True in its "
+                "class. You need not train it again."
+            )
         # Some recognisers rate quality too. Without its quality head, the network gives embeddings.
         network.head = None
         network.module_specs["head"] = None  # the description from which the head is rebuilt
@@ -183,22 +188,3 @@ class FromWeights(Recognizer):
         facts = {"history": scoring_fields(history)}
         module = FeaturesAndEmbedding(network)
         return LoadedModule(module, network.size, facts, may_be_stored=network.is_built_in)
-
-    def _require_own_recognizer(self, model: str, weights: Path) -> None:
-        """Raises ``UserError`` unless ``model`` names a model of the user's that recognises."""
-        recognizes = self._own_model_recognizes(model) if self._own_model_recognizes else None
-        if recognizes:
-            return
-        remedy = (
-            "If it is a classifier that you or a colleague wrote, FIQA_LAB_CONF must name the "
-            f"folder that holds model/{model}.yaml."
-        )
-        if recognizes is not None:
-            remedy = (
-                "If its loss does teach it to tell people apart, set learns_to_recognize = True in "
-                "its class. You need not train it again."
-            )
-        raise UserError(
-            f"{weights} holds a {model} model, which rates faces but is not known to have been "
-            f"trained to recognise them. Use it as scorer={model}.\n{remedy}"
-        )

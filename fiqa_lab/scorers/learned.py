@@ -85,6 +85,8 @@ class Learned(Scorer):
         network, history = open_network(weights, layouts, model, own_classes)
         if history.model not in (None, model):  # It is None for the authors' own file.
             raise UserError(f"{weights} holds a {history.model} model, not {model}.")
+        if history.model and network.head is None:
+            raise UserError(f"{weights} gives no quality scores. Use it as recognizer=checkpoint.")
         self._network = network
         has_costs = isinstance(network.head, ReasonHead)
         facts = {"has_costs": has_costs, "history": scoring_fields(history)}
