@@ -288,7 +288,7 @@ def test_a_file_that_was_just_written_has_no_stamp(monkeypatch):
 
 @pytest.mark.parametrize("model", ["sdd model.repeats=1", "crfiqa"])
 def test_an_image_takes_a_few_hundred_bytes(model, crops, small_blocks, tmp_path):
-    """One copy of the embeddings would be 2,048 bytes an image, and a list of names about 70."""
+    """2 GB leave 700 bytes for each of a million images. One copy of an embedding is 2,048."""
 
     def peak_bytes(images):
         data = write_crops(tmp_path / str(images), images)
@@ -303,7 +303,7 @@ def test_an_image_takes_a_few_hundred_bytes(model, crops, small_blocks, tmp_path
         return peak
 
     peak_bytes(200)  # This makes every import.
-    assert (peak_bytes(1500) - peak_bytes(500)) / 1000 < 500
+    assert (peak_bytes(1500) - peak_bytes(500)) / 1000 < 700
 
 
 def test_a_worker_keeps_no_decoded_images(crops, monkeypatch):

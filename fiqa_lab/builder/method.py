@@ -190,7 +190,8 @@ def _aligner_without_recognizer(
     """
     if name == NATIVE and not dataset_aligner:
         recognizer = builder.only_name("recognizer")
-        if recognizer not in config.selected(config.compose("train", []), "recognizer"):
+        defaults = config.compose("train", ["dataset=folder"])  # The demo has its own recogniser.
+        if recognizer not in config.selected(defaults, "recognizer"):
             name = builder.entry("recognizer", recognizer).get("native") or name
     return builder.aligner(name, None, dataset_aligner)
 
