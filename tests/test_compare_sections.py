@@ -27,6 +27,7 @@ IMAGES = [f"{number:03}" for number in range(60)]
 def figures(monkeypatch):
     """The figures of scores that ``compare`` made, by name. No figure is drawn or saved."""
     made = {}
+    monkeypatch.setattr("fiqa_lab.studies.workers.cpu_threads", lambda: 1)
     monkeypatch.setattr("fiqa_lab.papers.figures.PaperFigures.save", lambda *_: [])
     monkeypatch.setattr(
         "fiqa_lab.papers.score_results.save_pages",

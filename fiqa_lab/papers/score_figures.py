@@ -54,7 +54,7 @@ HISTOGRAM_HEIGHT = 0.65
 HISTOGRAM_GAP = 0.3  # between neighbours, into which their outermost numbers reach
 TICK_LABELS_HEIGHT = 0.28
 #: A tick label with more characters than this leaves room for only two ticks.
-SHORT_TICK_LABEL = 5
+SHORT_TICK_LABEL = 4
 
 #: The most of a matrix's width that the scorers' names take.
 MATRIX_NAMES_SHARE = 0.34
@@ -149,13 +149,12 @@ def _draw_histograms(ax: Axes, sets: list[ScoreSet], styles: dict[str, LineStyle
     for each in sets:
         counts, _ = np.histogram(each.values, edges)
         ax.stairs(counts / len(each.values), edges, linewidth=0.8, **styles[each.dataset])
-    for bins in (3, 2):
-        ticks = MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(low, high)
-        ticks = [tick for tick in ticks if low <= tick <= high]
-        # Written out in full: Matplotlib would put an offset or a power of ten beside the axis.
-        labels = [format_number(round(tick, 12), ".8g") for tick in ticks]
-        if max(map(len, labels), default=0) <= SHORT_TICK_LABEL:
-            break
+    candidates = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(low, high)
+    ticks = [tick for tick in candidates if low <= tick <= high]
+    # Written out in full: Matplotlib would put an offset or a power of ten beside the axis.
+    labels = [format_number(round(tick, 12), ".8g") for tick in ticks]
+    if max(map(len, labels), default=0) > SHORT_TICK_LABEL:
+        del ticks[1:-1], labels[1:-1]
     ax.set_xticks(ticks, labels, fontsize=SMALL_TEXT_SIZE)
     ax.set(xlim=(low, high), yticks=[])
     ax.tick_params(length=2, pad=1.5)

@@ -8,11 +8,13 @@ links to them: sent on alone, it shows no face.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 from matplotlib import rc_context
+from matplotlib.figure import Figure
 
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import first_few
@@ -21,7 +23,6 @@ from fiqa_lab.formats.face_strips import StripKey
 from fiqa_lab.papers.collect import StoredStudy
 from fiqa_lab.papers.correlations import correlations_by_dataset
 from fiqa_lab.papers.figures import PRINT_SETTINGS, distinct_file_names, save_pages
-from fiqa_lab.papers.grouping import group_by
 from fiqa_lab.papers.layout import TableLayout
 from fiqa_lab.papers.plain_text import as_markdown
 from fiqa_lab.papers.score_figures import (
@@ -33,6 +34,8 @@ from fiqa_lab.papers.score_figures import (
 from fiqa_lab.papers.score_sets import distributions_frame, gather_score_sets
 from fiqa_lab.papers.typeset import as_latex
 from fiqa_lab.report.drawing import data_uri, figure_style
+from fiqa_lab.report.pdf_fonts import small_fonts
+from fiqa_lab.studies.workers import run_jobs
 
 FACES_FOLDER = "faces"
 FIGURES_FOLDER = "figures"
@@ -49,6 +52,16 @@ class ScorePicture(NamedTuple):
     title: str
     path: str
     source: str
+
+
+class _PlannedFigure(NamedTuple):
+    """A figure to save. Its ``pages`` are drawn only when they are read, in a worker process."""
+
+    kind: str
+    name: str
+    title: str
+    pages: Iterator[Figure]
+    subfolder: str = FIGURES_FOLDER
 
 
 class ScoreResults:
@@ -129,38 +142,43 @@ class ScoreResults:
 
         The kinds are ``distributions``, ``correlations`` and ``faces``.
         """
-        pictures: dict[str, list[ScorePicture]] = {}
-        if not self.sets:
-            return pictures
-
-        def embedded(title: str, names: list[str]) -> Iterator[ScorePicture]:
-            for name in names:
-                path = f"{FIGURES_FOLDER}/{name}"
-                source = data_uri((folder / f"{path}.svg").read_bytes(), "image/svg+xml")
-                yield ScorePicture(title, path, source)
-
+        planned = list(self._planned_figures())
+        jobs = [
+            partial(save_pages, folder / each.subfolder, each.name, each.pages) for each in planned
+        ]
         # The style is given the texts so that it can find fonts for their characters.
         texts = "".join(each.label + each.dataset for each in self.sets)
-        datasets = [same[0].dataset for same in group_by(self.sets, lambda each: each.dataset)]
+        small_fonts()  # made here, once for all the processes
+        with figure_style(texts), rc_context(PRINT_SETTINGS):
+            saved = list(run_jobs(jobs))
+        pictures: dict[str, list[ScorePicture]] = {}
+        for figure, names in zip(planned, saved, strict=True):
+            for name in names:
+                path = f"{figure.subfolder}/{name}"
+                source = f"{path}.svg"
+                if figure.subfolder != FACES_FOLDER:
+                    source = data_uri((folder / source).read_bytes(), "image/svg+xml")
+                picture = ScorePicture(figure.title, path, source)
+                pictures.setdefault(figure.kind, []).append(picture)
+        return pictures
+
+    def _planned_figures(self) -> Iterator[_PlannedFigure]:
+        if not self.sets:
+            return
+        pages = distribution_figures(self.sets)
+        yield _PlannedFigure("distributions", "distributions", "Distributions of scores", pages)
+        datasets = list(dict.fromkeys(each.dataset for each in self.sets))
         endings = distinct_file_names([dataset] for dataset in datasets)
         ending_of = dict(zip(datasets, endings, strict=True))
-        figures = folder / FIGURES_FOLDER
-        with figure_style(texts), rc_context(PRINT_SETTINGS):
-            names = save_pages(figures, "distributions", distribution_figures(self.sets))
-            pictures["distributions"] = list(embedded("Distributions of scores", names))
-            for each in self.correlations:
-                name = f"correlations_{ending_of[each.dataset]}"
-                names = save_pages(figures, name, [correlation_figure(each)])
-                title = f"Correlations on {each.dataset}"
-                pictures.setdefault("correlations", []).extend(embedded(title, names))
-            for dataset, strips in self.strips.items():
-                # The number keeps one data set's second page apart from a data set "NAME 2".
-                name = f"strips_{datasets.index(dataset) + 1}_{ending_of[dataset]}"
-                for page in save_pages(folder / FACES_FOLDER, name, strip_figures(dataset, strips)):
-                    path = f"{FACES_FOLDER}/{page}"
-                    picture = ScorePicture(f"Faces of {dataset} by score", path, f"{path}.svg")
-                    pictures.setdefault("faces", []).append(picture)
-        return pictures
+        for each in self.correlations:
+            name = f"correlations_{ending_of[each.dataset]}"
+            pages = map(correlation_figure, [each])
+            yield _PlannedFigure("correlations", name, f"Correlations on {each.dataset}", pages)
+        for dataset, strips in self.strips.items():
+            # The number keeps one data set's second page apart from a data set "NAME 2".
+            name = f"strips_{datasets.index(dataset) + 1}_{ending_of[dataset]}"
+            pages = strip_figures(dataset, strips)
+            yield _PlannedFigure("faces", name, f"Faces of {dataset} by score", pages, FACES_FOLDER)
 
 
 def _folders(studies: Iterable[StoredStudy]) -> str:
