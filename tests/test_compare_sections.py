@@ -113,6 +113,10 @@ def test_what_a_study_lacks_is_named_and_enters_no_mean(compare, refused):
     assert "limit=0.4 in s/A0.01" in refused("compare", "input=s", "fmr=0.01", "limit=[0.2,0.4]")
     assert "'fmr=[0.01,0.001]'" in refused("compare", "input=s")
     assert "limit" in refused("compare", "input=s", "fmr=0.01", "limit=[]")
+    save("no errors", "A", ["x"], 0.1)
+    summary = pd.read_csv("s/no errors/summary.csv")
+    summary.assign(auc_n=np.nan).to_csv("s/no errors/summary.csv", index=False)
+    assert "misses no same-person pair in s/no" in refused("compare", "input=s", "fmr=[0.1,0.01]")
 
 
 def test_times_of_two_machines_never_share_a_column(compare):

@@ -294,6 +294,7 @@ def comparable_studies(
         UserError: If no study is left, if the studies differ in their operating point, or if one
             has no results for this convention or for a limit. Such studies must not share a table.
     """
+    without_areas = [study for study in studies if not study.has_areas]
     studies = [study for study in studies if study.has_areas]
     if not studies:
         raise UserError(
@@ -301,6 +302,15 @@ def comparable_studies(
             "recogniser misses, and these have none, or too few pairs to set a match threshold."
             f"\n{HOW_TO_GET_MORE_ERRORS}"
         )
+    for fmr in fmrs:
+        unusable = [study.folder for study in without_areas if study.is_at(fmr)]
+        if unusable and not any(study.is_at(fmr) for study in studies):
+            raise UserError(
+                f"At a false match rate (FMR) of {fmr:g}, the recogniser misses no same-person "
+                f"pair in {first_few(unusable)}, or there are too few pairs to set a match "
+                "threshold. So scorers cannot be compared there.\nTake that FMR out of fmr=, or "
+                "run eval on more people."
+            )
     studies = _at_operating_points(studies, fmrs)
     for limit in limits:
         _require_areas(studies, convention, limit)
