@@ -29,6 +29,7 @@ from torch.nn.functional import dropout2d
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.shared.classifier import Classifier, add_angle, margin_loss, true_class_cosine
+from fiqa_lab.pipeline.disk_array import row_norms
 
 TYPICAL_NORM = 25  # a usual norm in the authors' trained model, whose bounds are 10 and 110
 
@@ -97,7 +98,7 @@ class MagFace(Classifier):
         self.weight = weight
         self.norm_scale = 1.0
         if self.fine_tunes:
-            norms = np.linalg.norm(self.examples.embeddings, axis=1)
+            norms = row_norms(self.examples.embeddings)
             self.norm_scale = float(np.median(norms)) / TYPICAL_NORM
 
     def apply_dropout(self, features: Tensor) -> Tensor:
