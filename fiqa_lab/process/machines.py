@@ -85,6 +85,8 @@ def is_one_cpu_process(trainer: Mapping[str, Any]) -> bool:
 
 
 def _has_gpu() -> bool:
+    if not is_torch_imported() and not _may_have_a_gpu():
+        return False
     import torch  # not earlier: a small job does without it
 
     return torch.cuda.is_available() or torch.backends.mps.is_available()
