@@ -7,6 +7,9 @@ face keeps nearly the same embedding when it is noisy, restored or mirrored.
 Our diffusion network, noising and restoration give the same outputs as the authors' own classes. We
 differ in two ways: we skip repeated runs of a network that cannot change the score, and we allow
 any recogniser.
+
+With the small diffusion model that ``train model=ddpm`` gives by default, the score is no more
+useful than the comparison with the mirror image alone, which is the scorer ``mirror``.
 """
 
 from pathlib import Path
