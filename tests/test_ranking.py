@@ -71,11 +71,13 @@ def test_a_file_ranks_its_steps_together_but_not_what_was_measured_otherwise(pla
             cases:
               pairs: {model: pcnet, model.views: 0}
               stricter: {validation.starting_fnmr: 0.3}
+              everyone: {validation.people: 0}
               student: {model: tiny, model.imagenet: null, model.views: 0}
     """)
     printed = run("grid", "g.yaml", "dataset=folder", f"dataset.root={planted.root}", *QUICK)
     table = pd.read_csv("runs/g/ranking.csv").set_index("settings")
-    assert table["group"].to_dict() == {
+    assert "Nobody was held out" in table.loc["more/everyone", "note"]
+    assert table["group"].dropna().to_dict() == {
         "first": 1,
         "more/pairs": 1,
         "more/stricter": 2,
