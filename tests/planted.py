@@ -66,6 +66,12 @@ def images_of_a_new_person(rng):
     return np.stack(images), strengths
 
 
+def as_faces(paths):
+    """Returns image files as networks take them, ``[N, 3, SIZE, SIZE]``."""
+    images = np.stack([cv2.imread(str(path), cv2.IMREAD_COLOR_RGB) for path in paths])
+    return torch.from_numpy(images).permute(0, 3, 1, 2) / 255
+
+
 class PlantedBackbone(Backbone):
     """Three random convolutions, which tell the patterns apart without any training."""
 
@@ -162,7 +168,4 @@ class PlantedFault:
 
     def test_faces(self):
         """Returns the ``test`` people's images as networks take them, ``[N, 3, SIZE, SIZE]``."""
-        images = np.stack(
-            [cv2.imread(str(path), cv2.IMREAD_COLOR_RGB) for path in self.test["path"]]
-        )
-        return torch.from_numpy(images).permute(0, 3, 1, 2) / 255
+        return as_faces(self.test["path"])
