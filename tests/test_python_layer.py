@@ -27,6 +27,13 @@ FORMATS = PROJECT / "tests/formats"
 STORED_STUDIES = sorted(
     str(path.parent.relative_to(FORMATS)) for path in FORMATS.rglob("study.json")
 )
+CONSTANT_SCORER = """
+from fiqa_lab.scorers.random import Random
+
+class Mine(Random):
+    def __call__(self, faces):
+        return 0 * super().__call__(faces) + {value}
+"""
 
 
 def python(*arguments):
@@ -170,6 +177,16 @@ def test_a_notebooks_class_is_never_served_from_an_earlier_edit(monkeypatch):
         with pytest.raises(UserError, match="no folder"):
             fiqa_lab.evaluate(scorer={"norm": {"_target_": target}})
     assert [(run.options.cache, run.options.reuse) for run in ran] == [(True, True), (False, False)]
+
+
+def test_score_follows_the_edits_of_a_notebooks_class(monkeypatch):
+    notebook = ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", notebook)
+    settings = ["scorer=random", "scorer.random._target_=__main__.Mine", "aligner=none"]
+    for value in (1, 2):
+        exec(CONSTANT_SCORER.format(value=value), vars(notebook))
+        table = fiqa_lab.score(np.zeros((112, 112, 3), np.uint8), *settings, cache=True)
+        assert table["score"].tolist() == [value]
 
 
 def test_the_users_own_printing_shows_and_the_notes_are_kept(capsys, monkeypatch):

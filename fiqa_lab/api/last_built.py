@@ -45,10 +45,12 @@ class LastBuilt(Generic[Built]):
         folders = (os.getcwd(), os.getenv("FIQA_LAB_WEIGHTS"), os.getenv("FIQA_LAB_CACHE"))
         settings = (*overrides, *folders)
         kept = self._kept
-        # FIQA_LAB_CONF holds the user's own YAML files. Those, or the code that they name, may have
-        # been edited, which no hash here would show.
-        has_own_files = os.getenv("FIQA_LAB_CONF")
-        if kept and kept.settings == settings and not has_own_files and kept.is_up_to_date():
+        # The user's own YAML files in FIQA_LAB_CONF may have been edited, and so may a class that
+        # they or a ``_target_`` name. No hash here would show that.
+        has_own_code = os.getenv("FIQA_LAB_CONF") or any(
+            override.key.endswith("_target_") for override in overrides
+        )
+        if kept and kept.settings == settings and not has_own_code and kept.is_up_to_date():
             return kept.built
         del kept
         self.clear()

@@ -6,6 +6,7 @@ edit a class of their own, or a module of their own that it imports, the old res
 
 import ast
 import inspect
+import secrets
 import sys
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
@@ -66,6 +67,9 @@ def code_hashes(*definitions: object) -> dict[str, str]:
         if getattr(module, "__file__", None):
             own_hashes.append(sha256(Path(inspect.getfile(module))))
             imported_hashes += map(sha256, _user_files_imported_by(module))
+        else:
+            # A notebook's code has no file in which an edit would show, so it always counts as new.
+            own_hashes.append(secrets.token_hex(32))
     hashes = {OWN_CODE: own_hashes, IMPORTED_CODE: sorted(imported_hashes)}
     return {key: " ".join(values) for key, values in hashes.items() if values}
 
