@@ -43,7 +43,7 @@ presets:
     head: {name: map, dropout: 0.5}  # A short run cannot reshape the embedding for a linear head.
     output: [0.1, 0.5]
     dropout: 0.0
-    tune: 47  # This many of the backbone's last tensors learn. It is EdgeFace's whole last stage.
+    tune: 47  # This many of the backbone's last tensors learn. It covers EdgeFace's last stage.
     degrade: 0.1
     lr: 6.0e-4
     head_lr: null

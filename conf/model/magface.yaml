@@ -39,7 +39,12 @@ presets:
     least_images: 2
     train_centres: false
     dropout: 0.0
-    tune: 18
+    length_layer: true  # A new last layer learns to set the embedding's norm. This is our variant.
+    tune: 0  # The recogniser's own layers stay as they are.
+    margins: [0.1, 0.8]  # Few faces can afford the paper's lowest margin in a frozen recogniser.
+    weight: 50
     degrade: 0.3
     lr: 3.0e-5
+    head_lr: null
+    head_lr_sum: 0.3
     epochs: 2

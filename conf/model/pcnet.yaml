@@ -32,7 +32,7 @@ presets:
     backbone: recognizer
     head: {name: map, dropout: 0.3}
     output: [0.15, 0.55]
-    tune: 45  # This many of the backbone's last tensors learn. It is EdgeFace's whole last stage.
+    tune: 45  # This many of the backbone's last tensors learn. It covers EdgeFace's last stage.
     lr: 3.0e-4
     head_lr: null
     head_lr_sum: 0.6

@@ -29,5 +29,6 @@ presets:
     head: {name: uncertainty, dropout: 0.3}
     batch_size: 16
     epochs: 2
-    epoch_size: 1000
+    epoch_size: 2000
+    lr: 5.0e-4
     validation_size: 400

@@ -59,7 +59,7 @@ presets:
     backbone: recognizer
     head: {name: map, dropout: 0.0}
     output: [10.0, 0.0]
-    tune: 45  # This many of the backbone's last tensors learn. It is EdgeFace's whole last stage.
+    tune: 45  # This many of the backbone's last tensors learn. It covers EdgeFace's last stage.
     freeze_norm: true
     optimizer: {name: adamw, weight_decay: 0.01}
     lr: 3.0e-4

@@ -32,7 +32,7 @@ presets:
     milestones: null  # Without milestones, the learning rates follow a cosine.
     freeze_norm: true
     batch_size: 32
-    tune: 45  # This many of the backbone's last tensors learn. It is EdgeFace's whole last stage.
+    tune: 45  # This many of the backbone's last tensors learn. It covers EdgeFace's last stage.
     standardise: true
     lr: 3.0e-4
     head_lr: null

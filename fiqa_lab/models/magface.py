@@ -15,10 +15,19 @@ those bounds. The regulariser falls as ``a`` rises, and is lowest at ``high``::
     regulariser = a / high^2 + 1 / a
     loss        = ArcFace loss with that margin + weight * mean(regulariser)
 
-The loss is written from the authors' description. The default settings (the preset ``laptop``) are
-a short run for a CPU. They fine-tune an already trained network with fixed centres, and
-artificially damage some of the faces. That network's norms may lie outside the bounds, so the loss
-first rescales them (see ``MagFace.norm_scale``).
+The loss is written from the authors' description, and the preset ``paper`` follows their recipe.
+The default, ``laptop``, is our variant: a short run for a CPU, which starts from an already trained
+network.
+
+- A short run cannot teach that network's own layers a new norm, least of all if they end in a
+  normalisation, as EdgeFace's do. So they stay frozen, and the loss trains a further last layer,
+  the ``LengthLayer``, which sets the embedding's norm from the feature map. The embedding's
+  direction is unchanged, so the network recognises people exactly as it did.
+- The margins start lower. With a frozen network, most faces cannot afford even the authors' lowest
+  margin, so the poor ones and the fair ones would all get the same norm.
+- The centres are fixed, and some of the faces are artificially damaged.
+- The network's norms may lie outside the bounds, so the loss first rescales them (see
+  ``MagFace.norm_scale``).
 """
 
 import numpy as np
@@ -26,10 +35,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import dropout2d
 
+from fiqa_lab.errors import UserError
 from fiqa_lab.models.loading import Batch
 from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.shared.classifier import Classifier, add_angle, margin_loss, true_class_cosine
+from fiqa_lab.models.shared.settings import Architecture
+from fiqa_lab.models.start import embedding_network
+from fiqa_lab.nets.heads import LengthLayer
+from fiqa_lab.nets.network import Network, OwnClassLookup
 from fiqa_lab.pipeline.disk_array import row_norms
+from fiqa_lab.recognizers.recognizer import Recognizer
 
 TYPICAL_NORM = 25  # a usual norm in the authors' trained model, whose bounds are 10 and 110
 
@@ -81,6 +96,36 @@ class MagFace(Classifier):
             already trained network may have norms outside the bounds, where they would get no
             gradient. The scale is then chosen so that the median norm becomes ``TYPICAL_NORM``.
     """
+
+    @staticmethod
+    def build_network(
+        architecture: Architecture,
+        recognizer: Recognizer,
+        own_classes: OwnClassLookup,
+        length_layer: bool = False,
+    ) -> Network:
+        """Returns the network of ``embedding_network``, perhaps with a ``LengthLayer`` that learns.
+
+        Args:
+            architecture: The settings that describe the network.
+            recognizer: The run's recogniser, which is copied if it is the backbone.
+            own_classes: Returns a user's own backbone or head class by its name.
+            length_layer: Whether to train that layer. It is added unless the network has one.
+
+        Raises:
+            UserError: If the settings leave no layer to learn.
+        """
+        network = embedding_network(architecture, recognizer, own_classes)
+        if length_layer:
+            if network.length_layer is None:
+                network.length_layer = LengthLayer(*network.widths())
+            network.length_layer.requires_grad_(True)
+        elif architecture.tune == 0:
+            raise UserError(
+                "With model.length_layer=false and model.tune=0, no layer would learn. Raise "
+                "model.tune, which is the number of the backbone's last tensors that learn."
+            )
+        return network
 
     def __init__(
         self,

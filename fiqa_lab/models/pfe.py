@@ -13,6 +13,9 @@ The quality score is the inverse of the harmonic mean of sigma.
 We wrote this module from a brief description of the method, parts of which we could not confirm,
 and not from the authors' code. The optimiser's settings are ours. The default settings (the preset
 ``laptop``) add artificially degraded copies of the images.
+
+The head reads the network's last feature map, before any pooling. A pooled vector says who the
+person is, but little about how uncertain that is.
 """
 
 from typing import cast

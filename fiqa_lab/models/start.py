@@ -21,6 +21,7 @@ In the code, a *layout* is a dictionary that describes a network, such as
 ``architecture`` holds the settings, so ``architecture.start`` is ``model.start``.
 """
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -234,13 +235,18 @@ def _load_first_weights(
         _load_mobilenet_body(network.backbone, pretrained, architecture.imagenet)
     elif pretrained:
         network.backbone.load_state_dict(pretrained.backbone.state_dict())
+        # A copy of this layer keeps the embedding's norm. Only MagFace lets it learn.
+        network.length_layer = copy.deepcopy(pretrained.length_layer)
         if pretrained.head and network.head and _continues_head(pretrained, architecture):
             network.head.load_state_dict(pretrained.head.state_dict())
 
 
 def _continues_head(pretrained: Network | None, architecture: Architecture) -> bool:
-    """Whether ``pretrained`` has the head that the settings ask for, which then trains on."""
-    return pretrained is not None and pretrained.module_specs["head"] == architecture.head
+    """Whether ``pretrained`` has the head that the settings ask for, with weights to train on."""
+    if pretrained is None or pretrained.head is None:
+        return False
+    is_same_head = pretrained.module_specs["head"] == architecture.head
+    return is_same_head and bool(pretrained.head.state_dict())
 
 
 def _load_mobilenet_body(
@@ -296,5 +302,7 @@ def _freeze_all_but_last(network: Network, count: int | None, loss_reads_embeddi
     if count is not None:
         trainable = trainable[max(0, len(trainable) - count) :]
     network.backbone.requires_grad_(False)
+    if network.length_layer is not None:
+        network.length_layer.requires_grad_(False)
     for tensor in trainable:
         tensor.requires_grad_(True)

@@ -106,6 +106,35 @@ class NormHead(nn.Module):
         return embedding.norm(dim=1)
 
 
+class LengthLayer(nn.Module):
+    """Lengthens or shortens each embedding, by a factor that it predicts from the feature map.
+
+    It is no head, but the last layer of the embedding, in our variant of MagFace. Cosines between
+    embeddings do not depend on it. Before training, the factor is 1 for every face.
+    """
+
+    def __init__(self, features: int, embedding: int) -> None:
+        super().__init__()
+        # Backbones' maps differ tenfold in scale. Once standardised, all suit one learning rate.
+        self.statistics = nn.BatchNorm1d(features, affine=False, momentum=None)
+        self.log_factor = MapHead(features, embedding)
+        for parameter in self.log_factor[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
+        """Returns the embeddings, ``[N, D]``, at their new lengths."""
+        values = features.flatten(1)
+        statistics = self.statistics
+        if self.training and len(values) > 1:
+            statistics(values.detach())  # This only updates the running means and variances.
+        # Unlike a batch's own statistics, the running ones also serve for small batches.
+        standardised = nn.functional.batch_norm(
+            values, statistics.running_mean, statistics.running_var
+        )
+        log_factor = self.log_factor(standardised, embedding)
+        return embedding * log_factor.exp()[:, None]
+
+
 class UncertaintyHead(nn.Module):
     """The head of PFE (probabilistic face embeddings), which predicts an embedding's uncertainty.
 

@@ -119,10 +119,12 @@ class Network(nn.Module):
         own_classes: A function that returns the user's own class for an import path, such as
             ``mine.Convolutions``. It is needed only if a backbone's or head's ``name`` is such a
             path.
+        length_layer: Whether a ``LengthLayer`` follows the backbone, and sets the embedding's norm.
 
     Attributes:
         size: The side of the input, in pixels.
         module_specs: A dictionary of the arguments ``backbone``, ``preprocess`` and ``head``.
+        length_layer: That layer, or ``None``.
 
     Example:
         >>> network = Network({"name": "mobilefacenet"}, {"size": 112}).eval()
@@ -138,6 +140,7 @@ class Network(nn.Module):
         scale: float = 1.0,
         offset: float = 0.0,
         own_classes: OwnClassLookup | None = None,
+        length_layer: bool = False,
     ) -> None:
         super().__init__()
         self.preprocess = Preprocess(**preprocess)
@@ -154,6 +157,9 @@ class Network(nn.Module):
             "preprocess": self.preprocess.settings,
             "head": head,
         }
+        self.length_layer: nn.Module | None = None
+        if length_layer:
+            self.length_layer = heads.LengthLayer(*self.widths())
         self.head: nn.Module | None = None
         if head:
             self.head = _module_from_spec(head, HEADS, own_classes, *self.widths())
@@ -161,7 +167,8 @@ class Network(nn.Module):
     @property
     def spec(self) -> ModuleSpecification:
         """The constructor's arguments that build this network again, without its weights."""
-        return self.module_specs | {"scale": self.scale, "offset": self.offset}
+        spec = self.module_specs | {"scale": self.scale, "offset": self.offset}
+        return spec if self.length_layer is None else spec | {"length_layer": True}
 
     @property
     def is_built_in(self) -> bool:
@@ -184,7 +191,14 @@ class Network(nn.Module):
     def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the feature maps and the raw embeddings, ``[N, D]``, of RGB images in 0..1."""
         features = self.backbone.trunk(self.preprocess(x))
-        return features, self.backbone.tail(features)
+        return features, self.embedding_of(features)
+
+    def embedding_of(self, features: Tensor) -> Tensor:
+        """Returns the raw embeddings, ``[N, D]``, of the feature maps of the backbone's trunk."""
+        embedding = self.backbone.tail(features)
+        if self.length_layer is None:
+            return embedding
+        return in_32_bits(self.length_layer, features, embedding)
 
     def rate(self, features: Tensor, embedding: Tensor) -> Tensor:
         """Returns the head's quality scores, ``[N]``, for the two outputs of ``embed``."""

@@ -52,7 +52,9 @@ class Norm(Probe):
         from fiqa_lab.nets.network import Network
 
         network = self.recognizer.network
-        return Network(network.backbone, network.module_specs["preprocess"], {"name": "norm"})
+        scorer = Network(network.backbone, network.module_specs["preprocess"], {"name": "norm"})
+        scorer.length_layer = network.length_layer
+        return scorer
 
 
 def _gives_one_length(recognizer: Recognizer) -> bool:

@@ -119,9 +119,9 @@ class Classifier(Model):
     def classify(self, batch: Batch) -> Classification:
         """Runs the network on a batch, and compares each face with every class centre."""
         network = self.network
-        # The trunk gives the feature map, and the tail turns that into the embedding.
+        # The trunk gives the feature map, from which the last layers make the embedding.
         features = self.apply_dropout(network.backbone.trunk(network.preprocess(batch.faces)))
-        embedding = network.backbone.tail(features)
+        embedding = network.embedding_of(features)
         true_class = self.look_up(self.class_of_row, batch.row)  # class_of_row[row], as a tensor
         # The cosines stay in 32 bits under mixed precision. In 16 bits, a cosine near 1 would round
         # to 1, where the margin's slope is infinite, and a logit could be off by 0.1.
