@@ -1,6 +1,6 @@
 out: runs/leaderboard
 steps:
-  models: &training
+  models:
     command: train
     dataset: [lfw, cfp]
     dataset.lfw.root: ${oc.env:FIQA_LAB_TEST_DATA}/data/lfw
@@ -11,17 +11,10 @@ steps:
     aligner: retinaface
     cases:
       repeated: {model: [sdd, crfiqa], seed: [0, 1, 2]}
-      once: {model: [magface, pcnet, pfe, rankiqa, ddpm]}
+      once: {model: [magface, pcnet, pfe, rankiqa, lightqnet, froq, diffiqa_r, ediffiqa, ddpm]}
       carpm: {model: crfiqa, model.running_label: true}
-      # These go by norms, and EdgeFace's says nothing of quality.
-      froq: {model: froq, recognizer: mobilefacenet}
-      taught: {model: [faceqnet, lightqnet], scorer.norm.recognizer: mobilefacenet}
-
-  distilled:
-    <<: *training
-    scorer.diffiqa.weights: ${out}/models/once/ddpm/model.ckpt
-    cases:
-      once: {model: [diffiqa_r, ediffiqa]}
+      # It picks each person's best image by the norm, and EdgeFace's says nothing of quality.
+      taught: {model: faceqnet, scorer.norm.recognizer: mobilefacenet}
 
   seeds:
     <<: &study
@@ -32,6 +25,7 @@ steps:
       groups: []
       erc.limits: [0.2]
       erc.resamples: 1000
+      costs: again
     scorer: [sdd, crfiqa]
     scorer.sdd.weights: ${out}/models/repeated/sdd/seed_${train_seed}/model.ckpt
     scorer.crfiqa.weights: ${out}/models/repeated/crfiqa/seed_${train_seed}/model.ckpt
@@ -55,8 +49,9 @@ steps:
 
   probes:
     <<: *study
-    scorer: [norm, serfiq, prefiqs, faceqan_quick, grafiqs, diffiqa, brisque, niqe, random]
+    scorer: [norm, serfiq, prefiqs, faceqan_quick, grafiqs, mirror, diffiqa, brisque, niqe, random]
     scorer.diffiqa: {weights: "${out}/models/once/ddpm/model.ckpt", repeats: 1, recognizer: mobilefacenet}
+    scorer.mirror.recognizer: mobilefacenet
     scorer.norm.recognizer: mobilefacenet
     scorer.serfiq.recognizer: mobilefacenet
     scorer.prefiqs.recognizer: mobilefacenet
@@ -66,17 +61,17 @@ steps:
 
   learned:
     <<: *study
-    scorer: [swift, swift_v1, "carpm:crfiqa", magface, pcnet, pfe, rankiqa, faceqnet, lightqnet, froq, diffiqa_r, ediffiqa]
+    scorer: [swift, swift_v1, "carpm:crfiqa", magface, pcnet, pfe, rankiqa, faceqnet, lightqnet, "lightqnet_trained:lightqnet", froq, diffiqa_r, ediffiqa]
     scorer.carpm.weights: ${out}/models/carpm/model.ckpt
-    scorer.froq.weights: ${out}/models/froq/model.ckpt
+    scorer.froq.weights: ${out}/models/once/froq/model.ckpt
     scorer.magface.weights: ${out}/models/once/magface/model.ckpt
     scorer.pcnet.weights: ${out}/models/once/pcnet/model.ckpt
     scorer.pfe.weights: ${out}/models/once/pfe/model.ckpt
     scorer.rankiqa.weights: ${out}/models/once/rankiqa/model.ckpt
     scorer.faceqnet.weights: ${out}/models/taught/faceqnet/model.ckpt
-    scorer.lightqnet.weights: ${out}/models/taught/lightqnet/model.ckpt
-    scorer.diffiqa_r.weights: ${out}/distilled/once/diffiqa_r/model.ckpt
-    scorer.ediffiqa.weights: ${out}/distilled/once/ediffiqa/model.ckpt
+    scorer.lightqnet_trained.weights: ${out}/models/once/lightqnet/model.ckpt
+    scorer.diffiqa_r.weights: ${out}/models/once/diffiqa_r/model.ckpt
+    scorer.ediffiqa.weights: ${out}/models/once/ediffiqa/model.ckpt
     cases: *sets
 
   released:  # these scores are of the photographs as they are, so not under faults
@@ -87,5 +82,5 @@ steps:
 
   table:
     command: compare
-    curves: [released_crfiqa, sdd, crfiqa, swift, norm, random]
+    curves: [released_crfiqa, lightqnet, crfiqa, swift, norm, random]
     names: {edgeface: EdgeFace, facenet_casia: FaceNet}
