@@ -5,11 +5,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from torch import nn
 
 import fiqa_lab
 from fiqa_lab.models.shared.settings import Architecture
 from fiqa_lab.models.start import starting_network
+from fiqa_lab.nets.engine import Engine, to_onnx
 from fiqa_lab.nets.network import Network, cut_before_pooling
+from fiqa_lab.recognizers.onnx_file import OnnxRecognizer
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import checkpoint
 
@@ -68,3 +71,30 @@ def test_an_old_head_trains_on_with_its_input_and_a_new_one_gets_the_map():
     torch.testing.assert_close(continued.state_dict(), old.state_dict())
     other_head = Architecture(head={"name": "uncertainty"}, start=str(path))
     assert starting_network(other_head, None, None).widths()[0] == 4 * old.widths()[0]
+
+
+@pytest.mark.parametrize(
+    ("backbone", "map_shape"),
+    [
+        (timm("test_convnext"), [64, 2, 2]),  # A layer with weights follows its pooling.
+        (timm("test_efficientnet"), [256, 2, 2]),  # It also pools inside its blocks.
+    ],
+)
+def test_a_head_on_an_onnx_recogniser_gets_the_map(backbone, map_shape):
+    body = Network(backbone, {"size": 64})
+    original = nn.Sequential(body, nn.Linear(body.widths()[1], 32)).eval()
+    faces = torch.rand(2, 3, 64, 64)
+    graph = to_onnx(original, faces, input_names=["x"], dynamic_axes={"x": {0: "batch"}})
+    Path("mine.onnx").write_bytes(graph)
+    recognizer = OnnxRecognizer(Path("mine.onnx"), mean=0, std=255)
+    with torch.no_grad():
+        for parameter in recognizer.network.parameters():
+            parameter *= 1.01  # as if it were fine-tuned, so that the graph's weights are outdated
+    network = starting_network(Architecture(head=MAP_HEAD), recognizer, None)
+    stored = Network(**network.spec).eval()
+    stored.load_state_dict(network.state_dict())
+    maps, embeddings = stored.embed(faces)
+    assert list(maps.shape[1:]) == map_shape
+    assert recognizer.network.widths()[0] == map_shape[0]
+    torch.testing.assert_close(embeddings, recognizer.network(faces))
+    torch.testing.assert_close(Engine(stored, 64)(faces)[0], stored(faces))  # Scoring exports it.

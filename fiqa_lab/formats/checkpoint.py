@@ -30,7 +30,7 @@ FORMAT = 3
 #: The field of a checkpoint that holds its format.
 FORMAT_KEY = "fiqa_lab_format"
 #: The backbones that gained the argument ``before_pooling`` in format 3.
-POOLING_BACKBONES = ("edgeface", "facenet", "timm")
+POOLING_BACKBONES = ("edgeface", "facenet", "onnx", "timm")
 
 
 def is_ours(content: object) -> bool:

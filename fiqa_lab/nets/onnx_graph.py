@@ -10,13 +10,14 @@ two there. An exported graph usually has no dropout layer any more, so the point
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fiqa_lab.nets.backbone import Backbone
+from fiqa_lab.nets.backbone import Backbone, StateDict
 from fiqa_lab.nets.engine import OPSET
+from fiqa_lab.nets.last_map import split_at_last_map
 
 if TYPE_CHECKING:  # It is slow to import, and most networks do not come from an ONNX file.
     import onnx
@@ -105,21 +106,46 @@ class OnnxBackbone(Backbone):
 
     Args:
         graph: The ONNX file's bytes, as a ``uint8`` tensor so that a checkpoint can hold them.
+        before_pooling: Whether to cut at the last feature map, if the dropout point lies after a
+            pooling.
+        size: The side of the input, in pixels, if the graph leaves that open.
     """
 
-    def __init__(self, graph: Tensor) -> None:
+    def __init__(self, graph: Tensor, before_pooling: bool = False, size: int = 112) -> None:
         import onnx
         from onnx2torch import convert  # It takes seconds to import.
+        from torch.onnx import symbolic_helper
 
+        # When a layer such as Gather is exported again, onnx2torch reads this. PyTorch dropped it.
+        vars(symbolic_helper).setdefault("_export_onnx_opset_version", OPSET)
         super().__init__()
         before, after = split_at_dropout_point(onnx.load_from_string(graph.numpy().tobytes()))
         self.before = convert(before).eval()
+        self.pooling: nn.Module = nn.Identity()
         self.after = convert(after).eval()
+        if before_pooling:
+            side = before.graph.input[0].type.tensor_type.shape.dim[-1].dim_value or size
+            halves = split_at_last_map(self.before, torch.zeros(1, 3, side, side))
+            if halves:
+                self.before, self.pooling = halves
+                self.before_pooling = True
+
+    def _load_from_state_dict(self, state: StateDict, prefix: str, *arguments: Any) -> None:
+        """Also takes the weights of a copy with the other cut, in which ``before`` is longer."""
+        in_before = self.before.state_dict()
+        in_pooling = self.pooling.state_dict()
+        for key in [key for key in state if key.startswith(f"{prefix}before.")]:
+            name = key.removeprefix(f"{prefix}before.")
+            if name in in_pooling:
+                state.setdefault(f"{prefix}pooling.{name}", state[key])
+            if self.before_pooling and name not in in_before:  # It has moved, or is never used.
+                del state[key]
+        super()._load_from_state_dict(state, prefix, *arguments)
 
     def trunk(self, x: Tensor) -> Tensor:
-        """Returns the feature maps at the dropout point, for preprocessed images."""
+        """Returns the feature maps at the cut, for preprocessed images."""
         return self.before(x)
 
     def tail(self, features: Tensor) -> Tensor:
         """Returns the embeddings, ``[N, D]``, of the feature maps that ``trunk`` gave."""
-        return torch.flatten(self.after(features), 1)
+        return torch.flatten(self.after(self.pooling(features)), 1)

@@ -121,7 +121,8 @@ class OnnxRecognizer(Recognizer):
         graph = torch.frombuffer(bytearray(self.model.SerializeToString()), dtype=torch.uint8)
         x = self._random_images(2)
         try:
-            network = Network({"name": "onnx", "graph": graph}, self.preprocess.settings)
+            backbone = {"name": "onnx", "graph": graph, "size": self.size}
+            network = Network(backbone, self.preprocess.settings)
             network.eval().requires_grad_(False)
             torch.testing.assert_close(
                 network(x), self.embed(x)[1], atol=CONVERSION_TOLERANCE, rtol=CONVERSION_TOLERANCE
