@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install gate test test-gpu lint docs demo bench check-install constraints
+.PHONY: install gate test test-gpu test-fake-gpu lint docs demo bench check-install constraints
 
 # Installs the whole framework and its development tools into .venv.
 install: $(INSTALLED)
@@ -29,8 +29,13 @@ test: install
 # Compares a GPU with the CPU on generated data. The timings come last, with nothing beside them.
 test-gpu: install
 	@$(BIN)/python -c "$$NAME_THE_GPU"
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 12 --dist worksteal tests/test_gpu.py -k 'not speed'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 12 --dist worksteal -k 'not speed' \
+		tests/test_gpu.py tests/test_model_steps.py tests/test_devices.py
 	$(BIN)/pytest -q tests/test_gpu.py -k speed
+
+# Runs the tests that only test-gpu runs, with the CPU standing in for the GPU.
+test-fake-gpu: install
+	CUDA_VISIBLE_DEVICES= FIQA_LAB_FAKE_GPU=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/test_gpu.py
 
 define NAME_THE_GPU
 import sys, torch

@@ -1,43 +1,43 @@
-"""The code that a GPU takes, against the CPU's.
+"""The code that a GPU takes, against the CPU's. Without CUDA, it runs on a fake GPU."""
 
-Without CUDA it runs on PyTorch's lazy device. That computes on the CPU, but like a GPU it
-refuses to mix its tensors with the CPU's.
-"""
-
-import functools
 import logging
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-import torch._lazy.ts_backend
 from pytorch_lightning.accelerators import CUDAAccelerator
 
 import fiqa_lab
+from fiqa_lab import config
 from fiqa_lab.core.warp import warp
 from fiqa_lab.detectors import mtcnn
 from fiqa_lab.detectors.loaders import load_mtcnn
 from fiqa_lab.detectors.warp import warp_batch
-from fiqa_lab.pipeline import loop
+from fiqa_lab.nets.engine import to_onnx, to_tensor
 from fiqa_lab.pipeline.isolation import isolated
-
-start_lazy_device = functools.cache(torch._lazy.ts_backend.init)
+from fiqa_lab.process.arithmetic import full_precision
+from fiqa_lab.recognizers.samples import sample_faces
+from fiqa_lab.scorers.scorer import Faces
+from fiqa_lab.store import checkpoint
+from tests.fake_cuda import gpu_work, real_or_fake_cuda
+from tests.short_trainings import PreparedTraining, short_training
 
 
 @pytest.fixture
 def device():
-    if torch.cuda.is_available():
-        yield torch.device("cuda", 0)
-        return
-    start_lazy_device()
+    with real_or_fake_cuda() as gpu:
+        yield gpu
 
-    def slices(x, rows, dim=0):
-        starts = range(0, x.shape[dim], rows)
-        return tuple(x.narrow(dim, start, min(rows, x.shape[dim] - start)) for start in starts)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.Tensor, "split", slices)  # its own leaves the pieces on the CPU
-        yield torch.device("lazy")
+def test_the_device_is_as_strict_as_cuda(device):
+    x = torch.ones(2, 2, device=device)
+    with pytest.raises(RuntimeError, match="same device"):
+        x + torch.ones(2)
+    with pytest.raises((TypeError, RuntimeError)):
+        x.numpy()
+    with torch.autocast("cuda"):  # The CPU's rules would leave the second in half precision.
+        assert [(x @ x).dtype, (x @ x).exp().dtype] == [torch.float16, torch.float32]
 
 
 def test_a_batched_warp_equals_opencvs(device, portraits):
@@ -91,19 +91,105 @@ def test_a_call_from_python_does_not_announce_the_gpus(monkeypatch, caplog):
         ("faceqan_quick", "retinaface", 0.02),
         ("grafiqs", "scrfd", 0.02),
         ("brisque", "mtcnn", 0.02),
+        ("components", "yunet", 0.1),
         ("norm", "none", 1e-4),
     ],
 )
-def test_scores_equal_the_cpus(scorer, aligner, tolerance, device, shared, portraits, monkeypatch):
-    def scores():
-        words = f"scorer={scorer}", f"aligner={aligner}", "trainer.accelerator=cpu"
-        return list(
-            fiqa_lab.score(list(portraits[:3]), "recognizer=mobilefacenet", *words)["score"]
-        )
+def test_scores_equal_the_cpus(scorer, aligner, tolerance, shared, portraits, monkeypatch):
+    words = [f"scorer={scorer}", f"aligner={aligner}", "recognizer=mobilefacenet"]
+    if scorer == "components":
+        words.append("scorer.components.only=InterEyeDistance")
 
-    expected = scores()
+    def scores(accelerator):
+        table = fiqa_lab.score(list(portraits[:3]), *words, f"trainer.accelerator={accelerator}")
+        return list(table["score"])
+
+    expected = scores("cpu")
     monkeypatch.setattr(mtcnn, "MIN_GPU_PIXELS", 0)
-    monkeypatch.setattr(loop._PlaceholderModule, "device", device)
-    monkeypatch.setattr("fiqa_lab.pipeline.score_run.SMALL_JOB_STILLS", 0)
-    monkeypatch.setattr("fiqa_lab.pipeline.score_run.is_one_cpu_process", lambda options: False)
-    assert scores() == pytest.approx(expected, rel=tolerance)
+    with real_or_fake_cuda():
+        before = gpu_work()
+        assert scores("gpu") == pytest.approx(expected, rel=tolerance)
+        assert gpu_work() > before
+
+
+@pytest.mark.parametrize("aligner", ["mtcnn", "retinaface"])
+def test_hard_searches_equal_the_cpus(aligner, shared, parts, portraits, monkeypatch):
+    face = portraits[0]
+    images = [face, np.rot90(face), face // 12, np.hstack(portraits[:2]), np.zeros_like(face)]
+    detector = parts(f"aligner={aligner}").aligner(aligner).detector
+    expected = detector(images, "cpu", thorough=True)
+    monkeypatch.setattr(mtcnn, "MIN_GPU_PIXELS", 0)
+    with real_or_fake_cuda() as gpu, full_precision():
+        found = detector(images, str(gpu), thorough=True)
+    assert all(expected[:4])
+    for faces, on_cpu in zip(found, expected, strict=True):
+        np.testing.assert_allclose([f.row for f in faces], [f.row for f in on_cpu], atol=1)
+
+
+def assert_scores_anywhere(scorer):
+    """Checks a scorer's outputs on the GPU against the CPU's, and then on the CPU again."""
+    crops = sample_faces(scorer.size)[:3]
+    expected = scorer.outputs_for(Faces(crops, scorer.recognizer))
+    with real_or_fake_cuda() as gpu, full_precision():
+        crops_on_gpu = torch.from_numpy(crops).to(gpu)
+        found = scorer.outputs_for(Faces(crops_on_gpu, scorer.recognizer, str(gpu)))
+        again = scorer.outputs_for(Faces(crops, scorer.recognizer))  # as for a video after stills
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, rtol=0.01, atol=1e-3)
+        np.testing.assert_allclose(again[name], values, rtol=1e-4, atol=1e-6)
+
+
+def tiny_as_onnx_file(parts):
+    """Exports the bundled recogniser, and returns the settings that load the file."""
+    network = parts().recognizer("tiny").network
+    example = torch.zeros(2, 3, network.size, network.size)
+    graph = to_onnx(network, example, input_names=["x"], dynamic_axes={"x": {0: "n"}})
+    Path("tiny.onnx").write_bytes(graph)
+    settings = "weights=tiny.onnx", "mean=0", "std=255"
+    return ["recognizer=onnx", *(f"recognizer.onnx.{setting}" for setting in settings)]
+
+
+def untrained_checkpoint(name, people):
+    """Saves a model's network as it is before its first step, and returns the file's name."""
+    more = ["model.label_images=4"] if name == "froq" else []
+    model = PreparedTraining(*short_training(name, people, *more, steps=1)).model
+    weights = model.network.state_dict()
+    fields = {"model": name, "architecture": model.network_spec, "state_dict": weights}
+    sample = checkpoint.read(Path(__file__).parent / "formats/checkpoint/3.ckpt")
+    torch.save(sample | fields, "model.ckpt")
+    return "model.ckpt"
+
+
+#: The scorers that read no crop. A bundle and the components are tested through ``score``.
+WITHOUT_CROPS = {"bundle", "components", "file", "logged", "random"}
+
+
+@pytest.mark.parametrize("name", sorted(set(config.choices("scorer")) - WITHOUT_CROPS))
+def test_every_scorer_gives_the_cpus_scores(name, parts, people, request):
+    settings = config.load("scorer", name)
+    source = settings.get("source", {})
+    words = [f"scorer={name}", "recognizer=tiny"]
+    if "url" in source:
+        request.getfixturevalue("shared")
+    elif source and not source.get("bundled"):
+        words.append(f"scorer.{name}.weights={untrained_checkpoint(source['train'], people)}")
+    words += [f"scorer.{name}.{key}=2" for key in ("repeats", "copies") if key in settings]
+    builder = parts(*words)
+    assert_scores_anywhere(builder.scorer(name, "tiny"))
+
+
+@pytest.mark.parametrize("name", ["mobilefacenet", "facenet_casia", "edgeface", "onnx"])
+def test_a_recogniser_gives_the_cpus_embeddings(name, shared, parts):
+    words = [f"recognizer={name}"]
+    if name == "onnx":
+        words = tiny_as_onnx_file(parts)
+    recognizer = parts(*words).recognizer(name)
+    faces = to_tensor(sample_faces(recognizer.size)[:2], "cpu")
+    _, expected = recognizer.embed(faces)
+    with real_or_fake_cuda() as gpu, full_precision():
+        _, found = recognizer.embed(faces.to(gpu))
+        assert found.device == gpu
+        torch.testing.assert_close(found.cpu(), expected, atol=1e-3, rtol=1e-3)
+        # Dropout, gradients and training use the PyTorch network, which may be a converted one.
+        found = recognizer.network.to(gpu)(faces.to(gpu))
+        torch.testing.assert_close(found.cpu(), expected, atol=1e-2, rtol=1e-2)

@@ -1,13 +1,16 @@
 """The commands on a real GPU, compared with the CPU. ``make test-gpu`` runs these tests.
 
 They need no download and no files of the user's: the faces are the demo's simulated shots, and the
-networks are the bundled ones. Without CUDA they are skipped.
+networks are the bundled ones. Without CUDA they are skipped, unless ``FIQA_LAB_FAKE_GPU`` is set,
+as by ``make test-fake-gpu``. They then run on a fake GPU, with fewer steps and smaller networks.
 
 The tests named ``test_speed_...`` print images a second, and so must run with nothing beside them.
 No timing is asserted.
 """
 
+import os
 import time
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,20 +19,32 @@ import pytest
 import torch
 
 import fiqa_lab
-from fiqa_lab import Assessor, config
+from fiqa_lab import Assessor
 from fiqa_lab.data.readers import demo
 from fiqa_lab.models.model import Model
+from tests.fake_cuda import HAS_REAL_GPU, gpu_work, real_or_fake_cuda
+from tests.short_trainings import (
+    PRECISIONS,
+    TRAINED_MODELS,
+    PreparedTraining,
+    short_training,
+    shrink_large_networks,
+)
+from tests.test_devices import tiny_as_onnx_file
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU with CUDA")
+pytestmark = pytest.mark.skipif(
+    not (HAS_REAL_GPU or os.environ.get("FIQA_LAB_FAKE_GPU")), reason="needs a GPU with CUDA"
+)
 
 ON_CPU = "trainer.accelerator=cpu"
-SCORERS = ("swift", "norm", "serfiq", "faceqan_quick", "grafiqs", "prefiqs")
-PRECISIONS = ("32", "bf16-mixed", "16-mixed")
-#: Every model but FROQ, which changes no weights and has a test of its own.
-TRAINED_MODELS = [model for model in config.choices("model") if model != "froq"]
+SCORERS = ("swift", "norm", "mirror", "serfiq", "faceqan_quick", "grafiqs", "prefiqs")
 #: The steps of a short training. In ``16-mixed``, PyTorch skips the first dozen or so, while it
 #: looks for a scale at which the gradients do not overflow.
-STEPS = 24
+STEPS = 24 if HAS_REAL_GPU else 3
+#: The steps and the batch size of a training that is timed.
+TIMED_TRAINING = {"steps": 6, "batch_size": 32} if HAS_REAL_GPU else {"steps": 2, "batch_size": 2}
+#: A first factor on the loss in ``16-mixed`` that is so low that no step need be skipped.
+LOW_LOSS_SCALE = 4.0
 #: How far a score may lie from the CPU's, in standard deviations of the scores. The devices round
 #: differently, which moves a few pixels of a crop by one grey level. An H100 stayed within 0.01.
 TOLERANCE = 0.03
@@ -47,15 +62,15 @@ def photos(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _pytorch_as_at_start():
-    """Undoes what a test or a training has set for the whole process, as it would affect others."""
-    yield
+def _gpu(monkeypatch):
+    """Supplies the GPU, and undoes what a test or a training has set for the whole process."""
+    if not HAS_REAL_GPU:
+        scaler = partial(torch.amp.GradScaler, init_scale=LOW_LOSS_SCALE)
+        monkeypatch.setattr(torch.amp, "GradScaler", scaler)
+    with real_or_fake_cuda():
+        yield
     torch.set_float32_matmul_precision("highest")
     torch.use_deterministic_algorithms(False)
-
-
-def gpu_allocations():
-    return torch.cuda.memory_stats().get("allocation.all.allocated", 0)
 
 
 @pytest.fixture
@@ -63,9 +78,9 @@ def on_gpu(run):
     """Runs a command with the default hardware settings, and checks that it used the GPU."""
 
     def command(*words):
-        before = gpu_allocations()
+        before = gpu_work()
         printed = run(*words)
-        assert gpu_allocations() > before
+        assert gpu_work() > before
         return printed
 
     return command
@@ -76,9 +91,9 @@ def on_cpu(run):
     """Runs a command on the CPU, and checks that it left the GPU alone."""
 
     def command(*words):
-        before = gpu_allocations()
+        before = gpu_work()
         printed = run(*words, ON_CPU)
-        assert gpu_allocations() == before
+        assert gpu_work() == before
         return printed
 
     return command
@@ -119,6 +134,13 @@ def test_score_agrees_with_the_cpu_and_repeats(scorer, score_photos, on_gpu, on_
     pd.testing.assert_frame_equal(score_photos(on_gpu, *words), gpu, check_exact=True)
     in_small_batches = score_photos(on_gpu, *words, "batch_size=5")
     assert difference(in_small_batches["score"], gpu["score"]) < TOLERANCE
+
+
+def test_a_recogniser_in_an_onnx_file_agrees_with_the_cpu(parts, score_photos, on_gpu, on_cpu):
+    """The file runs on the GPU with ``onnxruntime-gpu``. Otherwise only the crops do."""
+    words = "scorer=norm", *tiny_as_onnx_file(parts), "cache=false"
+    cpu = score_photos(on_cpu, *words)
+    assert difference(score_photos(on_gpu, *words)["score"], cpu["score"]) < TOLERANCE
 
 
 def test_the_callers_lower_precision_changes_no_score(people):
@@ -175,24 +197,9 @@ def test_the_cpu_and_the_gpu_share_the_cache(score_photos, fresh_cache, on_gpu, 
     assert difference(mixed["score"], expected["score"]) < TOLERANCE
 
 
-def short_training(model, people, *more, preset="laptop", steps=STEPS, batch_size=8):
+def train_command(model, people, *more):
     """Returns the words of a ``train`` command with one epoch of a few small steps."""
-    # RankIQA makes 24 images of each sample, and the diffusion model is slow on a CPU.
-    batch_size //= {"rankiqa": 8, "ddpm": 4}.get(model, 1)
-    settings = {
-        "epochs": 1,
-        "batch_size": batch_size,
-        "epoch_size": steps * batch_size,
-        "validation_size": 4,
-        "views": 1,
-        "imagenet": "null",
-    }
-    known = config.load("model", model)["presets"][preset]
-    words = [f"model.{key}={value}" for key, value in settings.items() if key in known]
-    if model in ("diffiqa_r", "ediffiqa"):  # Their usual teacher needs a download.
-        words.append("scorer=serfiq")
-    data = "dataset=folder", f"dataset.root={people}", "recognizer=tiny"
-    return "train", f"model={model}", f"preset={preset}", *data, *words, *more
+    return "train", *short_training(model, people, *more, steps=STEPS)
 
 
 class Training(NamedTuple):
@@ -201,12 +208,10 @@ class Training(NamedTuple):
     Attributes:
         losses: The loss of each step.
         movement: How far each of the network's parameters moved, as one flat array.
-        images_per_second: The speed of the median step, with the loading of its batch.
     """
 
     losses: np.ndarray
     movement: np.ndarray
-    images_per_second: float
 
 
 @pytest.fixture
@@ -219,15 +224,11 @@ def watch_training(monkeypatch):
     def watch(command, *words):
         weights = []
         losses = []
-        times = []
-        images = []
         training_step = Model.training_step
 
         def recorded_step(model, batch, index):
             loss = training_step(model, batch, index)
             losses.append(loss.item())
-            times.append(time.perf_counter())
-            images.append(batch.image.shape[:-3].numel())
             return loss
 
         with monkeypatch.context() as patch:
@@ -235,8 +236,7 @@ def watch_training(monkeypatch):
             for hook in ("on_train_start", "on_train_end"):
                 patch.setattr(Model, hook, lambda model: weights.append(flat_weights(model)))
             command(*words)
-        speed = images[0] / np.median(np.diff(times))
-        return Training(np.array(losses), (weights[1] - weights[0]).numpy(), speed)
+        return Training(np.array(losses), (weights[1] - weights[0]).numpy())
 
     return watch
 
@@ -280,7 +280,7 @@ def test_training_follows_the_cpu_in_every_precision(
 ):
     # The CPU and the GPU draw different dropout masks from one seed.
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, *args, **kwargs: x)
-    words = short_training(model, people)
+    words = train_command(model, people)
     cpu = watch_training(on_cpu, *words, "out=cpu")
     for precision in PRECISIONS:
         out = f"gpu_{precision}"
@@ -299,20 +299,24 @@ def test_training_follows_the_cpu_in_every_precision(
     assert_scores_anywhere(model, "gpu_16-mixed", people)
 
 
-@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
-@pytest.mark.parametrize("model", ["crfiqa", "magface"])
-def test_a_classifier_trains_from_scratch(model, precision, people, watch_training, on_gpu):
-    """The preset ``paper`` has random class centres that learn, which ``laptop`` never has."""
-    backbone = "model.backbone={backbone:{name:iresnet,depth:18},preprocess:{size:112}}"
-    words = short_training(model, people, backbone, preset="paper")
-    training = watch_training(on_gpu, *words, f"trainer.precision={precision}")
-    assert np.isfinite(training.losses).all()
-    assert np.isfinite(training.movement).all() and training.movement.any()
+def paper_training(model, people, monkeypatch, **size):
+    """Returns a model's preset ``paper``, whose network has its full size on a real GPU."""
+    smaller = [] if HAS_REAL_GPU else shrink_large_networks(monkeypatch, model)
+    return PreparedTraining(*short_training(model, people, *smaller, preset="paper", **size))
+
+
+@pytest.mark.parametrize("model", ["crfiqa", "magface", "pcnet", "ddpm"])
+def test_a_papers_large_network_trains_at_its_full_size(model, people, monkeypatch):
+    """``test_model_steps.py`` has to shrink these networks, as it trains on the CPU too."""
+    training = paper_training(model, people, monkeypatch, steps=2)
+    for precision in PRECISIONS:
+        steps = training.run("gpu", precision, LOW_LOSS_SCALE)
+        assert np.isfinite(steps.losses).all() and steps.moved, precision
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_a_resumed_training_ends_as_an_unbroken_one(precision, people, on_gpu, killed):
-    words = short_training("crfiqa", people, "model.epochs=2", f"trainer.precision={precision}")
+    words = train_command("crfiqa", people, "model.epochs=2", f"trainer.precision={precision}")
     on_gpu(*words, "out=unbroken")
     killed(*words, "out=resumed")
     assert "Resuming" in on_gpu(*words, "out=resumed")
@@ -324,7 +328,7 @@ def test_a_resumed_training_ends_as_an_unbroken_one(precision, people, on_gpu, k
 
 
 def test_froq_labels_and_chooses_as_on_the_cpu(people, on_gpu, on_cpu):
-    words = short_training("froq", people, "cache=false")
+    words = train_command("froq", people, "cache=false", "model.label_images=12")
     on_cpu(*words, "out=cpu")
     on_gpu(*words, "out=gpu")
     cpu, gpu = (pd.read_csv(f"{folder}/labels.csv")["label"] for folder in ("cpu", "gpu"))
@@ -339,7 +343,7 @@ def report(capsys):
     def print_line(task, speeds):
         figures = "".join(f"{device:>12} {speed:5.0f}" for device, speed in speeds.items())
         with capsys.disabled():
-            print(f"\nImages a second, {task:<22}{figures} ", end="")
+            print(f"\nImages a second, {task:<26}{figures} ", end="")
 
     return print_line
 
@@ -348,7 +352,8 @@ def report(capsys):
 def test_speed_of_score(scorer, count, report):
     """Times the way from files' bytes to scores, once the networks are loaded and have run."""
     dataset = demo.read()
-    files = [dataset.read(name) for name in dataset.images["image"][:count]]
+    names = dataset.images["image"][: count if HAS_REAL_GPU else 4]
+    files = [dataset.read(name) for name in names]
     speeds = {}
     scores = {}
     for device in ("cpu", "gpu"):
@@ -361,17 +366,35 @@ def test_speed_of_score(scorer, count, report):
     assert difference(scores["gpu"], scores["cpu"]) < TOLERANCE
 
 
-@pytest.mark.parametrize(("model", "preset"), [("sdd", "laptop"), ("crfiqa", "paper")])
-def test_speed_of_training(model, preset, people, watch_training, on_gpu, on_cpu, report):
-    """Times a small network and a large one, as timing every model alone would take minutes."""
-    words = short_training(model, people, "overwrite=true", preset=preset, steps=8, batch_size=32)
-    trainings = {}
-    if preset == "laptop":  # The paper's iresnet100 would take minutes on a small CPU.
-        trainings["cpu"] = watch_training(on_cpu, *words)
+def test_speed_of_eval(people, on_gpu, on_cpu, report):
+    """Times a whole small study, with its statistics and its report, which the CPU computes."""
+    data = "dataset=folder", f"dataset.root={people}", "recognizer=tiny", "scorer=faceqan_quick"
+    words = "eval", *data, "cache=false", "erc.resamples=20", "erc.shuffles=19", "overwrite=true"
+    on_gpu(*words, "out=gpu")  # The first study of a process also imports libraries.
+    speeds = {}
+    for device, command in (("cpu", on_cpu), ("gpu", on_gpu)):
+        start = time.perf_counter()
+        command(*words, f"out={device}")
+        seconds = time.perf_counter() - start
+        speeds[device] = len(pd.read_csv(f"{device}/images.csv")) / seconds
+    report("eval faceqan_quick", speeds)
+    gpu, cpu = (pd.read_csv(f"{device}/scores.csv")["score"] for device in ("gpu", "cpu"))
+    assert difference(gpu, cpu) < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("model", "preset"), [*((model, "laptop") for model in TRAINED_MODELS), ("crfiqa", "paper")]
+)
+def test_speed_of_training(model, preset, people, report, monkeypatch):
+    """Times every model's steps, with the loading of their batches, and one large network's."""
+    runs = {}
+    if preset == "paper":  # Its iresnet100 would take minutes on a small CPU.
+        training = paper_training(model, people, monkeypatch, **TIMED_TRAINING)
+    else:
+        training = PreparedTraining(*short_training(model, people, **TIMED_TRAINING))
+        runs["cpu"] = training.run("cpu", "32")
     for precision in PRECISIONS:
-        trainings[precision] = watch_training(on_gpu, *words, f"trainer.precision={precision}")
-    report(
-        f"train {model}, {preset}",
-        {name: done.images_per_second for name, done in trainings.items()},
-    )
-    assert all(np.isfinite(training.losses).all() for training in trainings.values())
+        runs[precision] = training.run("gpu", precision, LOW_LOSS_SCALE)
+    speeds = {name: steps.images_per_second for name, steps in runs.items()}
+    report(f"train {model}, {preset}", speeds)
+    assert all(np.isfinite(steps.losses).all() for steps in runs.values())
