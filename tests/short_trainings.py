@@ -15,6 +15,7 @@ from fiqa_lab import config
 from fiqa_lab.builder.method import build_method
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config.override import parse_overrides
+from fiqa_lab.models.lightqnet import TeacherHead
 from fiqa_lab.models.shared.training import train_model
 from fiqa_lab.nets.architectures import iresnet
 
@@ -141,6 +142,9 @@ class PreparedTraining:
         """
         self.model.load_state_dict(self.start)
         self.model.zero_grad()
+        for module in self.model.modules():
+            if isinstance(module, TeacherHead):  # It keeps feature maps on the last run's device.
+                module._kept_maps.clear()
         arithmetic = {"precision": precision}
         if loss_scale and (accelerator, precision) == ("gpu", "16-mixed"):
             scaler = torch.amp.GradScaler(init_scale=loss_scale)
