@@ -231,9 +231,10 @@ class SwiftLabeller:
         prediction[fitted_rows] = maps @ weights
         # The other images' maps are large, and are never all in memory at once.
         other_rows = np.setdiff1d(np.flatnonzero(examples.clean), fitted_rows)
-        prediction[other_rows] = torch.cat(
-            [(batch - mean_map) @ weights for batch in _feature_maps(examples, other_rows)]
-        )
+        if len(other_rows):  # There may be none if nobody is held out.
+            prediction[other_rows] = torch.cat(
+                [(batch - mean_map) @ weights for batch in _feature_maps(examples, other_rows)]
+            )
         return prediction, cross_validated.numpy()
 
 
