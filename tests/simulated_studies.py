@@ -62,7 +62,11 @@ def simulated_study(seed):
         scores = _scores(name, quality, is_harmed, images, rng)
         scores = Scores.of(scores, np.where(has_face, "ok", "no_face"))
         scorer = SimpleNamespace(
-            recognizer=None, notes=[], kind_of_quality="utility", history=TrainingHistory()
+            recognizer=None,
+            notes=[],
+            kind_of_quality="utility",
+            history=TrainingHistory(),
+            needs_pixels=False,
         )
         reasons = np.where(is_dark, "dark", "").astype(object) if name == "sharp" else None
         ratings[name] = Rating(scorer, None, scores, scores.values, reasons)
@@ -81,7 +85,7 @@ def simulated_study(seed):
 
     options = replace(_default_options(), groups=attributes, seed=seed)
     options.pairs = replace(options.pairs, name="sampled", non_mated=3000)
-    protocol = StudyProtocol(Dataset(images, read=bytes), options, needs_mates=False)
+    protocol = StudyProtocol(Dataset(images, read=str.encode), options, needs_mates=False)
     study = Study([], protocol, options)
     study.systems = systems
     about = {"settings": {}, "title": "simulated", "scorers": {}}
