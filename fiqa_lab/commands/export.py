@@ -28,6 +28,7 @@ from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config.catalogue import NATIVE
 from fiqa_lab.config.options import ExportOptions
 from fiqa_lab.core.assessor import CAUTION, BaseAssessor
+from fiqa_lab.core.detection.detector import WholeImage
 from fiqa_lab.core.graph import CpuNetwork
 from fiqa_lab.data.readers import demo
 from fiqa_lab.errors import UserError
@@ -145,8 +146,13 @@ def _write_bundle(original: BaseAssessor, path: Path) -> str:
     lines = [
         f"on {len(photos)} test photographs it is within {error:.1g} of the original.",
         f"It holds scorer={scorer.name} and aligner={original.aligner.name}, {decision}",
-        "Terms of its models:",
     ]
+    if isinstance(original.aligner.detector, WholeImage):
+        lines.append(
+            "It looks for no face, and scores each image whole. Give it only faces that are "
+            "cropped already. Whole photographs need a detector, such as aligner=mtcnn."
+        )
+    lines.append("Terms of its models:")
     # ``terms`` holds each model's licence and, under ``CAUTION``, any warning against using it.
     lines += [f"  {name}: {text}" for name, text in original.terms.items() if name != CAUTION]
     if CAUTION in original.terms:

@@ -37,13 +37,14 @@ from fiqa_lab.formats.calibration import load
 
 
 def with_calibrations_parts(
-    overrides: Sequence[Override], path: Path, is_study: bool
+    overrides: Sequence[Override], path: Path, command: str
 ) -> list[Override]:
     """Returns the overrides that the calibration in ``path`` implies, followed by the user's.
 
     A setting that the user typed is kept. If it contradicts the calibration, that is reported as an
     error later, when the parts are built.
     """
+    is_study = command == "eval"
     if bundle.names_a_bundle(path):
         return _with_bundles_parts(overrides, path, is_study)
     calibration = load(path)
@@ -57,7 +58,7 @@ def with_calibrations_parts(
 
     implied = []
     parts = []
-    for choice, fingerprints in _parts_to_restore(calibration, typed):
+    for choice, fingerprints in _parts_to_restore(calibration, typed, command):
         if choice.key == "aligner" and recognizers_aligner:
             implied += _separate_aligners(calibration, choice, recognizers_aligner, overrides)
         elif choice.key not in typed:
@@ -209,7 +210,7 @@ def _follow_renamed_scorer(
 
 
 def _parts_to_restore(
-    calibration: Calibration, typed: dict[str, Override]
+    calibration: Calibration, typed: dict[str, Override], command: str
 ) -> Iterator[tuple[Override, list[Fingerprint]]]:
     """Yields the calibration's scorer, recogniser and aligner, unless the user chose others.
 
@@ -235,8 +236,9 @@ def _parts_to_restore(
     aligner = calibration.aligner
     detector = aligner.reads
     # If the calibration's data set came with its faces located, there is no detector to restore.
-    # The new images then get the default aligner.
-    if detector is None or aligner.name in DATASET_ALIGNERS:
+    # New images may be whole photographs, so they get the default aligner, unless the user says
+    # otherwise. But ``export`` reads no images, and its bundle can have no other aligner.
+    if detector is None or (aligner.name in DATASET_ALIGNERS and command != "export"):
         return
     if detector.name == FROM_BUNDLE:  # The threshold was chosen anew for a bundle's own parts.
         yield Override("aligner", FROM_BUNDLE), []

@@ -74,7 +74,7 @@ def to_hydra(command: str, overrides: Sequence[Override]) -> list[Override]:
         from fiqa_lab.config.from_calibration import with_calibrations_parts
 
         path = Path(typed["calibration"].text).expanduser()
-        overrides = with_calibrations_parts(overrides, path, is_study=command == "eval")
+        overrides = with_calibrations_parts(overrides, path, command)
         typed = by_key(overrides)
     if "model" in typed and typed["model"].text in catalogue.users_models():
         overrides.insert(0, Override("model.name", typed["model"].text))

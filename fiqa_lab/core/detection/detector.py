@@ -216,6 +216,13 @@ class GivenFaces(Detector):
 
     fingerprint = Fingerprint("aligner", "landmarks")
 
+    def networks_and_settings(self) -> NetworksAndSettings:
+        """Raises ``UserError``, as a bundle has no data set from which to take the landmarks."""
+        raise UserError(
+            "A bundle cannot hold aligner=landmarks, which takes each face's landmarks from a data "
+            "set. Calibrate and export with one of the built-in detectors, as with aligner=mtcnn."
+        )
+
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         """Raises ``UserError``, as a call means that the data set did not list any landmarks."""
         raise UserError("aligner=landmarks needs a data set that lists them. Choose a detector.")
