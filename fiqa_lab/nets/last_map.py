@@ -4,6 +4,8 @@ A feature map has more than one position for each image: it is ``[N, C, H, W]`` 
 network, and ``[N, tokens, C]`` in a vision transformer. A pooling turns it into one vector.
 """
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, fx
 
@@ -20,22 +22,26 @@ def split_at_last_map(
         example: An input, which is run to learn the shapes.
 
     Returns:
-        The two modules, or ``None`` if the output is itself a map or no layer gives one.
+        The two modules, or ``None`` if no layer gives a map, or the output is that very map,
+        perhaps flattened.
     """
     nodes = list(module.graph.nodes)
     image = next(node for node in nodes if node.op == "placeholder")
     (output,) = nodes[-1].all_input_nodes
-    last_map = _last_map(module, example, image, output)
-    if last_map in (image, output):
+    interpreter = fx.Interpreter(module, garbage_collect_values=False)
+    with torch.no_grad():
+        interpreter.run(example)
+    values = interpreter.env
+    last_map = _last_map(module, values, image, output)
+    if last_map is image or values[last_map].numel() == values[output].numel():
         return None
     return _layers_between(module, image, last_map), _layers_between(module, last_map, output)
 
 
-@torch.no_grad()
-def _last_map(module: fx.GraphModule, example: Tensor, image: fx.Node, output: fx.Node) -> fx.Node:
+def _last_map(
+    module: fx.GraphModule, values: Mapping[fx.Node, object], image: fx.Node, output: fx.Node
+) -> fx.Node:
     """Returns the last node that gives a map, and that every path from the image goes through."""
-    interpreter = fx.Interpreter(module, garbage_collect_values=False)
-    interpreter.run(example)
     from_image = [image]  # Other nodes give constants, such as weights.
     for node in module.graph.nodes:
         if any(source in from_image for source in node.all_input_nodes):
@@ -43,7 +49,7 @@ def _last_map(module: fx.GraphModule, example: Tensor, image: fx.Node, output: f
 
     needed = {output}  # the nodes from which the layers passed so far compute the output
     for node in reversed(from_image):
-        if needed == {node} and _is_map(interpreter.env[node]):
+        if needed == {node} and _is_map(values[node]):
             return node
         if node in needed:
             needed.remove(node)

@@ -13,7 +13,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from fiqa_lab.nets.backbone import Backbone, StateDict
 from fiqa_lab.nets.engine import OPSET
@@ -85,6 +85,9 @@ def split_at_dropout_point(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onn
         # ONNX marks an unused optional input by an empty name, which onnx2torch cannot take.
         while node.input and not node.input[-1]:
             node.input.pop()
+        # By default, onnx2torch runs a cumulative sum backwards, and ONNX forwards.
+        if node.op_type == "CumSum" and all(given.name != "reverse" for given in node.attribute):
+            node.attribute.append(onnx.helper.make_attribute("reverse", 0))
         # If two weight tensors are equal, an exporter stores only one, and adds an Identity node
         # that outputs it under the other's name. onnx2torch cannot take a weight from such a node,
         # so replace the node by a copy of the tensor.
@@ -101,6 +104,21 @@ def split_at_dropout_point(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onn
     )
 
 
+def _to_pytorch(model: onnx.ModelProto) -> fx.GraphModule:
+    """Returns an ONNX graph as a PyTorch module in evaluation mode."""
+    from onnx2torch import convert  # It takes seconds to import.
+
+    module = convert(model).eval()
+    # onnx2torch takes a layer norm's width from ONNX's inference of shapes. That loses track after
+    # a reshape to a computed shape, as in attention. The layer's weights have the true width.
+    for layer in module.modules():
+        if isinstance(layer, nn.LayerNorm):
+            layer.normalized_shape = tuple(layer.weight.shape)
+            if layer.bias.shape != layer.weight.shape:  # The graph gives this layer no bias.
+                layer.register_parameter("bias", None)
+    return module
+
+
 class OnnxBackbone(Backbone):
     """An ONNX graph from images to embeddings, converted to PyTorch.
 
@@ -113,16 +131,15 @@ class OnnxBackbone(Backbone):
 
     def __init__(self, graph: Tensor, before_pooling: bool = False, size: int = 112) -> None:
         import onnx
-        from onnx2torch import convert  # It takes seconds to import.
         from torch.onnx import symbolic_helper
 
         # When a layer such as Gather is exported again, onnx2torch reads this. PyTorch dropped it.
         vars(symbolic_helper).setdefault("_export_onnx_opset_version", OPSET)
         super().__init__()
         before, after = split_at_dropout_point(onnx.load_from_string(graph.numpy().tobytes()))
-        self.before = convert(before).eval()
+        self.before = _to_pytorch(before)
         self.pooling: nn.Module = nn.Identity()
-        self.after = convert(after).eval()
+        self.after = _to_pytorch(after)
         if before_pooling:
             side = before.graph.input[0].type.tensor_type.shape.dim[-1].dim_value or size
             halves = split_at_last_map(self.before, torch.zeros(1, 3, side, side))
