@@ -15,6 +15,7 @@ recognition network and seed. It is stored in the checkpoint, in ``labels.json``
 import json
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,7 @@ from fiqa_lab.formats.training import LABELS_FORMAT, TrainingRun
 from fiqa_lab.metrics.bias import MIN_PEOPLE
 from fiqa_lab.mlflow_model import log_model
 from fiqa_lab.models.model import AS_RECOGNIZER, Model
+from fiqa_lab.models.shared.influences import influences_on
 from fiqa_lab.models.shared.method import Method
 from fiqa_lab.models.shared.preparation import require_trainable
 from fiqa_lab.models.shared.saving import (
@@ -48,6 +50,7 @@ from fiqa_lab.models.shared.saving import (
 from fiqa_lab.models.shared.training import train_model
 from fiqa_lab.process.machines import is_main_process
 from fiqa_lab.report.drawing import save_label_histogram
+from fiqa_lab.report.leaked_images import LEAKED_IMAGES, leak_caution
 from fiqa_lab.report.logging_once import is_unfinished
 from fiqa_lab.report.mlflow_training import link_figures_to_model, log_best_figures, log_kept_epoch
 from fiqa_lab.report.run_names import mark_for_naming, name_runs
@@ -106,18 +109,19 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
             _log_settings(mlflow_run, builder, training, method, provenance)
             _save_config_and_labels(cfg, labels, provenance, output.draft, mlflow_run)
             kept = train_model(model, work.path, mlflow_run)
+            influences = influences_on(method, model, recipe, kept.epochs)
             save_model(
                 method,
                 model,
-                provenance,
+                provenance | {LEAKED_IMAGES: count_leaked_images(method, model)},
                 output.draft / "model.ckpt",
                 run_id=mlflow_run.id,
                 record=training.record.to_json(),
-                recipe=recipe.to_json(),
+                recipe=replace(recipe, influences=influences).to_json(),
                 terms=terms_of_training(cfg, training, method.architecture, method.start_history),
             )
             saved = checkpoint.read(output.draft / "model.ckpt")
-            cautions = list(model_cautions(saved, count_leaked_images(method, model)))
+            cautions = list(model_cautions(saved))
             log_kept_epoch(mlflow_run, kept.number, kept.epochs, kept.figures, cautions)
             output.publish()  # this moves the files from the draft folder into ``out``
             work.remove()
@@ -312,12 +316,11 @@ def _print_figures(saved: dict[str, Any], cautions: list[str]) -> None:
         print_wrapped(caution, "Caution: ")
 
 
-def model_cautions(saved: dict[str, Any], leaked: int = 0) -> Iterator[str]:
+def model_cautions(saved: dict[str, Any]) -> Iterator[str]:
     """Yields each reason to doubt a model or its figures.
 
     Args:
         saved: The content of the model's checkpoint.
-        leaked: How many held-out images helped to train a network on which this model builds.
     """
     people = saved["provenance"].get("validation_people")
     if people == 0:
@@ -334,12 +337,9 @@ def model_cautions(saved: dict[str, Any], leaked: int = 0) -> Iterator[str]:
             f"Only {people} {were} held out. That is enough to choose an epoch, but not to "
             "trust these figures. Measure the model on more people with 'eval'."
         )
-    if leaked:
-        yield (
-            f"Its teacher, recogniser or starting weights were trained on {leaked:,} of the "
-            "held-out images, so these figures may be too good. Measure the model on other people "
-            "with 'eval'."
-        )
+    leak = leak_caution(saved)
+    if leak:
+        yield leak
     failure = TrainingHistory.from_content(saved).caution
     if failure:
         yield (

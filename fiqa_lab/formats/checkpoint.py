@@ -13,6 +13,9 @@ checkpoint lacks most of what they need, so they are filled in as follows:
 
 Format 3 says where a backbone that ends in a pooling is cut, as its argument ``before_pooling``.
 In the older formats, a head always read the pooled vector, so the argument is filled in as false.
+Its provenance also has ``leaked_images``: how many held-out images had trained a network on which
+the model builds. An older checkpoint cannot tell, so that key stays absent. The same goes for
+the recipe's ``influences``, which say which of the run's recognisers were really used.
 """
 
 from collections.abc import Mapping

@@ -20,6 +20,7 @@ something:
   the command to retrain a scorer is written.
 - Format 7 added each scorer's costs (its time, parameters and multiply-adds). A study whose report
   shows faces also has a file with a few faces for each scorer, which ``face_strips.py`` describes.
+  A recipe may have ``influences``, which say which recognisers its training really used.
 
 The conversion happens in memory, and fills in what can be recovered. Other values are left empty.
 

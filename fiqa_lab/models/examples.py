@@ -145,6 +145,8 @@ class Examples:
         least_reported_people: When validation compares groups, it leaves out any group with fewer
             people than this, so as to reveal nothing about an individual. ``train`` increases this
             number if the results go to a shared MLflow server.
+        recognizers_read: The names of the recognisers that the method has asked for, or whose
+            embeddings it has read. Validation does not count.
     """
 
     image_names: pd.Series
@@ -166,6 +168,7 @@ class Examples:
     notes: list[str]
     equalized: dict[str, dict[str, int]] = field(default_factory=dict)
     least_reported_people: int = 1
+    recognizers_read: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.clean = self.source == np.arange(len(self.source))
@@ -181,7 +184,13 @@ class Examples:
 
     @property
     def _main(self) -> LazyEmbeddings:
-        """The embeddings by the main recogniser."""
+        """The embeddings by the main recogniser, which from then on counts as read."""
+        self.recognizers_read.add(self.for_validation.recognizer.name)
+        return self.for_validation
+
+    @property
+    def for_validation(self) -> LazyEmbeddings:
+        """The embeddings by the main recogniser, for measuring a model and not for teaching it."""
         if not self.embedded:
             raise UserError(
                 "This model uses a recogniser or its embeddings, but its class has "
@@ -207,6 +216,7 @@ class Examples:
     @property
     def other_recognizers(self) -> list[tuple[Recognizer, np.ndarray]]:
         """The run's other recognisers, each with its own embeddings, ``[N, D]``."""
+        self.recognizers_read.update(other.recognizer.name for other in self.embedded[1:])
         return [(other.recognizer, other.whole()) for other in self.embedded[1:]]
 
     def embeddings_of(self, rows: np.ndarray) -> np.ndarray:
@@ -258,6 +268,8 @@ class Examples:
             compute: Computes the array.
             *settings: A name for the array, and every other value that it depends on.
         """
+        # A stored result does not say whether it came from the recognisers, so they count as read.
+        self.recognizers_read.update(one.recognizer.name for one in self.embedded)
         if not self.options.cache:
             return compute()
         recognizers = [one.recognizer.fingerprint for one in self.embedded]

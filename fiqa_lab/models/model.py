@@ -292,6 +292,15 @@ class Model(LightningModule):
         groups = [(backbone, schedule.lr), (rest, head_lr or schedule.lr)]
         return [{"params": parameters, "lr": rate} for parameters, rate in groups if parameters]
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Keeps the names of the recognisers read so far, as a resumed run may read none again."""
+        checkpoint["recognizers_read"] = sorted(self.examples.recognizers_read)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Restores those names. If an earlier release kept none, every recogniser counts."""
+        every = [one.recognizer.name for one in self.examples.embedded]
+        self.examples.recognizers_read.update(checkpoint.get("recognizers_read", every))
+
     def on_train_epoch_start(self) -> None:
         """Seeds PyTorch and, with ``freeze_norm``, freezes the backbone's batch norm statistics.
 

@@ -150,6 +150,11 @@ def _recognizer_entries(layout: TableLayout) -> Iterator[str]:
         )
     if any(use.reads for use in uses):
         yield "A scorer that reads a recogniser computes its score from that recogniser's output."
+    if any(use.epoch_chosen_with for use in uses):
+        yield (
+            "Where an epoch was chosen with a recogniser, that recogniser taught the scorer "
+            "nothing, but its errors decided which epoch was kept, which may be an advantage too."
+        )
     if any(use.is_unknown for use in uses):
         yield "Where the recogniser is unknown, no record says what the scorer was trained with."
     if any(map(layout.board.is_third_party, layout.board.scorers)):

@@ -5,7 +5,7 @@ recognition network). It may have an advantage if it knows that very recogniser,
 
 - It *reads* the recogniser: it computes its score from that network's output.
 - It was *trained with* the recogniser, which gave it labels or first weights, directly or through a
-  teacher (another scorer), and whose errors may have chosen its best epoch.
+  teacher (another scorer). In a lesser way, the recogniser's errors may have chosen its best epoch.
 
 Only what a study or a checkpoint recorded is said. A *recipe* is a study's copy of how a checkpoint
 was trained. The bundled models and those of early releases have no full recipe, and so their own
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
-from fiqa_lab.core.provenance.run_record import RunRecord
+from fiqa_lab.core.provenance.run_record import Influences, RunRecord
 from fiqa_lab.formats.study_format_4 import find_unchanged_file
 from fiqa_lab.formats.trained_recognizers import was_trained_to_recognize
 from fiqa_lab.papers.arrange import ResultsByCell
@@ -33,9 +33,11 @@ SHA256_DIGITS = 64
 # The words in a row.
 READS = "reads"
 TRAINED_WITH = "trained with"
+EPOCH_CHOSEN_WITH = "epoch chosen with"
 UNKNOWN_RECOGNIZER = "recogniser unknown"
 OWN_NETWORK = "a recogniser of its own"
 STARTING_CHECKPOINT = "an earlier checkpoint"
+PUBLISHED_WEIGHTS = "published weights"
 COLUMNS_RECOGNIZER = "each column's recogniser"
 
 #: A checkpoint's field ``provenance``: its recognisers, its teachers, its seed and so on.
@@ -55,10 +57,12 @@ class _Training(NamedTuple):
     Attributes:
         others: Words for whatever else it learnt from that may have a recogniser behind it, such as
             "the scorer sdd".
+        epoch_chosen_with: The recogniser whose errors chose its epoch, and that did nothing more.
     """
 
     recognizers: list[_Network]
     others: list[str]
+    epoch_chosen_with: _Network | None = None
 
 
 @dataclass(frozen=True)
@@ -69,12 +73,14 @@ class RecognizerUse:
         reads: The recogniser that it reads, or ``""``.
         trained_with: The recognisers that it was trained with, and then any teacher or checkpoint
             whose own recognisers are not recorded.
+        epoch_chosen_with: The recogniser that only chose its best epoch, or ``""``.
         is_unknown: Whether it is a trained network that does not say what it was trained with.
-        knows_column: Whether it reads, or was trained with, the recogniser of the cell's column.
+        knows_column: Whether any of those recognisers is that of the cell's column.
     """
 
     reads: str = ""
     trained_with: tuple[str, ...] = ()
+    epoch_chosen_with: str = ""
     is_unknown: bool = False
     knows_column: bool = False
 
@@ -82,9 +88,15 @@ class RecognizerUse:
         """Returns words such as "reads arcface", or ``""`` if no recogniser is involved."""
         if self.reads:
             return f"{READS} {self.reads}"
+        if self.is_unknown:
+            return UNKNOWN_RECOGNIZER
+        phrases = []
         if self.trained_with:
-            return f"{TRAINED_WITH} {join_names(self.trained_with, len(self.trained_with))}"
-        return UNKNOWN_RECOGNIZER if self.is_unknown else ""
+            names = join_names(self.trained_with, len(self.trained_with))
+            phrases.append(f"{TRAINED_WITH} {names}")
+        if self.epoch_chosen_with:
+            phrases.append(f"{EPOCH_CHOSEN_WITH} {self.epoch_chosen_with}")
+        return "; ".join(phrases)
 
 
 def row_description(uses: Sequence[RecognizerUse]) -> str:
@@ -138,9 +150,12 @@ def recognizer_uses(
         training = _training_of(result)
         if training:
             names = [shown_name(network, column) for network in training.recognizers]
+            chooser = training.epoch_chosen_with
+            known = filter(None, [*training.recognizers, chooser])
             uses[scorer, column] = RecognizerUse(
                 trained_with=tuple(dict.fromkeys([*names, *training.others])),
-                knows_column=any(_is_measured_in(each, result) for each in training.recognizers),
+                epoch_chosen_with=shown_name(chooser, column) if chooser else "",
+                knows_column=any(_is_measured_in(network, result) for network in known),
             )
         else:
             uses[scorer, column] = RecognizerUse(is_unknown=_may_have_a_recognizer(result))
@@ -150,7 +165,8 @@ def recognizer_uses(
 def recognizer_names(cells: ResultsByCell) -> set[str]:
     """Returns the names of the recognisers that the rows mention, which the user may change."""
     uses = recognizer_uses(cells, {}).values()
-    return {name for use in uses for name in (use.reads, *use.trained_with) if name}
+    names = {name for use in uses for name in (use.reads, *use.trained_with, use.epoch_chosen_with)}
+    return names - {""}
 
 
 def _weights_hash(fingerprint: Fingerprint | None) -> str | None:
@@ -207,31 +223,43 @@ def _may_have_a_recognizer(result: ScorerResult) -> bool:
 def _training_of(result: ScorerResult) -> _Training | None:
     """Returns what fiqa_lab trained the scorer with, or ``None`` if no record says so."""
     if result.recipe and result.recipe.record:
-        training = _training_in_recipe(result.recipe.record, _is_perceptual(result))
-        if not training.recognizers or training.recognizers[0].weights:
-            return training
-        # The main recogniser was trained by the user too. Only the checkpoint has its hash.
-        provenance = _provenance_of(result)
-        if provenance:
-            training.recognizers[0] = _training_in_provenance(provenance).recognizers[0]
-        return training
+        record = result.recipe.record
+        influences = result.recipe.influences or _likely_influences(record, _is_perceptual(result))
+        return _training_in_recipe(record, influences, result)
     provenance = _provenance_of(result)
     return _training_in_provenance(provenance) if provenance else None
 
 
-def _training_in_recipe(recipe: RunRecord, is_perceptual: bool) -> _Training:
-    """Returns the recognisers of a training, with those behind its teachers and first weights."""
+def _likely_influences(recipe: RunRecord, is_perceptual: bool) -> Influences:
+    """Returns what shaped a model of release 0.4.0, whose recipe has only its settings."""
     model = recipe.parts["model"]
-    names = list(recipe.settings["recognizers"])
-    others = []
-    # Every training names a recogniser, but two kinds of model learn nothing from it unless they
-    # start as its copy.
+    # Every training named a recogniser, but two kinds of model learnt nothing from it unless they
+    # started as its copy.
     if model.settings.get("backbone") != "recognizer" and not recipe.settings["scorers"]:
         if is_perceptual:
-            names = []
-        elif was_trained_to_recognize(model.name):
-            names = []
-            others.append(OWN_NETWORK)
+            return Influences([])
+        if was_trained_to_recognize(model.name):
+            return Influences([], is_new_recognizer=True)
+    return Influences(list(recipe.settings["recognizers"]))
+
+
+def _network_in_recipe(recipe: RunRecord, name: str, result: ScorerResult) -> _Network:
+    """Returns the recogniser that has this name in the recipe of the result's scorer."""
+    weights = _weights_hash(recipe.parts.get(f"recognizer.{name}"))
+    if not weights:  # The user may have trained it too. Only the checkpoint then has its hash.
+        provenance = _provenance_of(result)
+        if provenance and provenance["recognizer"] == name:
+            weights = provenance.get("recognizer_sha256")
+    return _Network(name, weights)
+
+
+def _training_in_recipe(
+    recipe: RunRecord, influences: Influences, result: ScorerResult
+) -> _Training:
+    """Returns the recognisers of a training, with those behind its teachers and first weights."""
+    model = recipe.parts["model"]
+    names = list(influences.recognizers)
+    others = [OWN_NETWORK] if influences.is_new_recognizer else []
 
     # Each source is a file of weights that the training used, and the words for it.
     sources = []
@@ -243,17 +271,19 @@ def _training_in_recipe(recipe: RunRecord, is_perceptual: bool) -> _Training:
         if files:
             sources.append((files.get("weights"), f"the scorer {teacher}"))
     if "start" in model.files:
-        sources.append((model.files["start"], STARTING_CHECKPOINT))
+        words = PUBLISHED_WEIGHTS if influences.starts_from_published else STARTING_CHECKPOINT
+        sources.append((model.files["start"], words))
 
-    recognizers = [
-        _Network(name, _weights_hash(recipe.parts.get(f"recognizer.{name}"))) for name in names
-    ]
+    recognizers = [_network_in_recipe(recipe, name, result) for name in names]
     for weights, words in sources:
         if weights in _bundled_provenances():
             recognizers += _training_in_provenance(_bundled_provenances()[weights]).recognizers
         else:
             others.append(words)
-    return _Training(recognizers, others)
+    chooser = None
+    if influences.epoch_chosen_with:
+        chooser = _network_in_recipe(recipe, influences.epoch_chosen_with, result)
+    return _Training(recognizers, others, None if chooser in recognizers else chooser)
 
 
 def _training_in_provenance(provenance: Provenance) -> _Training:

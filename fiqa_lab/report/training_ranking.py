@@ -21,6 +21,7 @@ import pandas as pd
 from scipy import stats
 
 from fiqa_lab.core.provenance.fingerprint import stable_hash
+from fiqa_lab.report.leaked_images import leak_caution
 
 #: The figures that can be ranked, in each of which lower is better. A scorer has the first, and a
 #: recogniser the second.
@@ -53,6 +54,7 @@ class FinishedTraining:
         held_out_share: Their share of the people who could have been.
         dataset: The name of the data set.
         recognizer: The name of the recogniser whose errors a scorer was measured on.
+        leak: The caution that a network on which it builds saw the held-out people, if one did.
     """
 
     series: str
@@ -63,6 +65,7 @@ class FinishedTraining:
     held_out_share: float
     dataset: str = ""
     recognizer: str = ""
+    leak: str | None = None
 
     @classmethod
     def from_checkpoint(
@@ -97,6 +100,7 @@ class FinishedTraining:
             held_out_share=share,
             dataset=provenance["dataset"],
             recognizer=recognizer,
+            leak=leak_caution(content),
         )
 
 
@@ -235,4 +239,12 @@ def _notes(series: _Series) -> list[str]:
         )
     if series.figure == "auc_n" and values.mean() >= 1:
         notes.append("It is no better than chance.")
+    leaking = [training for training in series.trainings if training.leak]
+    if leaking and finished > 1:
+        notes.append(
+            f"A caution applies to {len(leaking)} of its {finished} trainings, such as "
+            f"{leaking[0].folder.name}."
+        )
+    if leaking:
+        notes.append(str(leaking[0].leak))
     return notes

@@ -96,6 +96,27 @@ def data_differences(before: HashAndColumns, now: HashAndColumns) -> list[Differ
 
 
 @dataclass(frozen=True)
+class Influences:
+    """What shaped a trained model's weights, besides its data and its teachers' scores.
+
+    Nearly every training names a recogniser (a face recognition network), but not all use it.
+
+    Attributes:
+        recognizers: The names of the run's recognisers that gave it labels or first weights, either
+            directly, or through a teacher or a starting checkpoint.
+        epoch_chosen_with: The name of the recogniser whose errors chose among its epochs, if any.
+        is_new_recognizer: Whether it learnt to tell people apart, and did not start as a copy of a
+            recogniser or of a checkpoint.
+        starts_from_published: Whether it started from a scorer's published weights.
+    """
+
+    recognizers: list[str]
+    epoch_chosen_with: str | None = None
+    is_new_recognizer: bool = False
+    starts_from_published: bool = False
+
+
+@dataclass(frozen=True)
 class Recipe:
     """How a model was trained, leaving out the seed.
 
@@ -107,11 +128,14 @@ class Recipe:
             ``None`` for a checkpoint from release 0.3.0, which stored only the two hashes below.
         summary: A hash of the settings, as release 0.3.0 computed it.
         data: The hash of the data. ``None`` if it is unknown, or if it depends on the seed.
+        influences: What shaped the model, which is known once it is trained. ``None`` before that,
+            and for a checkpoint of format 1 or 2.
     """
 
     record: RunRecord | None
     summary: str
     data: str | None
+    influences: Influences | None = None
 
     def matches(self, other: "Recipe") -> bool:
         """Returns whether two models were trained alike, but for their seeds.
@@ -126,10 +150,15 @@ class Recipe:
 
     def to_json(self) -> dict[str, Any]:
         """Returns the recipe as a dictionary that JSON can hold."""
-        return vars(self) | {"record": self.record.to_json() if self.record else None}
+        record = self.record.to_json() if self.record else None
+        content: dict[str, Any] = {"record": record, "summary": self.summary, "data": self.data}
+        if self.influences:  # An older recipe gets no such key, so that its hash stays the same.
+            content["influences"] = dict(vars(self.influences))
+        return content
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Recipe":
         """Returns the recipe that ``to_json`` turned into ``content``."""
         record = RunRecord.from_json(content["record"]) if content["record"] else None
-        return cls(record, content["summary"], content["data"])
+        influences = Influences(**content["influences"]) if "influences" in content else None
+        return cls(record, content["summary"], content["data"], influences)

@@ -91,7 +91,7 @@ def _recognition_figures(embeddings: Tensor, person: Tensor) -> dict[str, float]
 def _quality_figures(examples: Examples, rows: np.ndarray, scores: Tensor) -> dict[str, float]:
     """Returns how well the scores find the recogniser's errors, and how they treat groups."""
     # An image without a usable embedding has a row only if the method itself reads no embeddings.
-    of_rows = examples.embeddings_of(rows)
+    of_rows = examples.for_validation.of_rows(rows)
     is_usable = has_direction(of_rows)
     rows = rows[is_usable]
     scores = scores[torch.from_numpy(is_usable)]

@@ -31,20 +31,23 @@ class KeptLabels:
     def labels(self, examples: Examples, compute: Callable[[Examples], np.ndarray]) -> np.ndarray:
         """Returns the killed run's labels if it left any, and else computes and keeps them.
 
-        The notes and counts that the labeller adds to ``examples`` are kept with them.
+        The notes and counts that the labeller adds to ``examples`` are kept with them, and so are
+        the names of the recognisers that it read.
         """
         if not examples.options.cache:
             return compute(examples)
         cache = Cache(cache_key("labels of trainings"))
         key = cache_key(self.record.to_json(), len(examples)).encode()
-        entries = [key + b" labels", key + b" remarks"]
+        entries = [key + b" labels", key + b" side effects"]
         stored = cache.get(entries) if self.is_resuming else {}
         if len(stored) == len(entries):
             labels, remarks = (stored[entry] for entry in entries)
-            examples.notes[:], counts = json.loads(remarks)
+            examples.notes[:], counts, recognizers = json.loads(remarks)
+            examples.recognizers_read.update(recognizers)
             examples.counts.update(counts)
             return np.frombuffer(labels).copy()
         computed = compute(examples)
-        remarks = json.dumps([examples.notes, examples.counts], default=int).encode()
+        recognizers = sorted(examples.recognizers_read)
+        remarks = json.dumps([examples.notes, examples.counts, recognizers], default=int).encode()
         cache.put(dict(zip(entries, [computed.tobytes(), remarks], strict=True)))
         return computed
