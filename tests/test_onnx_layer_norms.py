@@ -19,7 +19,7 @@ MAP_HEAD = Architecture(head={"name": "map"})
 
 
 class TokensOfComputedShape(nn.Module):
-    """ONNX cannot infer the width that this network's layer norm gets, which also has no bias.
+    """ONNX cannot infer the width that this network's layer norm gets.
 
     It numbers its tokens by a cumulative sum, as EdgeFace does.
     """
@@ -27,7 +27,7 @@ class TokensOfComputedShape(nn.Module):
     def __init__(self):
         super().__init__()
         self.patches = nn.Conv2d(3, 8, 8, 8)
-        self.norm = nn.LayerNorm(8, bias=False)
+        self.norm = nn.LayerNorm(8)
         self.last = nn.Linear(8, 6)
 
     def forward_features(self, x):
@@ -67,6 +67,13 @@ def test_a_head_gets_the_map_of_the_original_network(make):
     torch.testing.assert_close(recognizer.network.embed(faces), recognizer.embed(faces), **close)
 
 
+def test_a_network_that_could_not_score_is_refused_before_it_is_trained():
+    original = TokensOfComputedShape()
+    original.norm = nn.LayerNorm(8, bias=False)  # It converts, but then does not export again.
+    with pytest.raises(fiqa_lab.UserError, match="does not export to ONNX"):
+        starting_network(MAP_HEAD, recognizer_from(original), None)
+
+
 def test_a_map_that_is_only_flattened_keeps_its_cut_and_so_its_trainings_fingerprints():
     layers = nn.Conv2d(3, 8, 8, 8), nn.ReLU(), nn.Flatten(), nn.Linear(128, 6)
     recognizer = recognizer_from(nn.Sequential(*layers))
@@ -85,3 +92,8 @@ def test_edgefaces_file_serves_serfiq_and_training(shared, people, run):
     quick = "model.epochs=1", "model.epoch_size=8"
     run("train", "model=sdd", *data, *words, *quick, "out=m")
     assert checkpoint.read(Path("m/model.ckpt"))["state_dict"]["head.3.weight"].numel() == 192 * 9
+
+    trained = "scorer=sdd", "scorer.sdd.weights=m/model.ckpt", "aligner=none"
+    alone = fiqa_lab.score(people / "p0", *trained, batch_size=1)["score"]
+    in_threes = fiqa_lab.score(people / "p0", *trained, batch_size=3)["score"]
+    assert alone.nunique() > 1 and list(alone) == pytest.approx(list(in_threes), abs=1e-3)

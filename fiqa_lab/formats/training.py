@@ -185,7 +185,7 @@ def _record_differences(stored: Mapping[str, Any], now: TrainingRun) -> list[Dif
     So the default in a model's constructor must be the value that gives the old behaviour.
     """
     record = with_todays_added_settings(RunRecord.from_json(stored), now.record)
-    if not now.recognizers:  # Release 0.4.0 recorded one even for a model that uses none.
+    if not now.recognizers:  # An older record names one even for a model that uses none.
         parts = {key: part for key, part in record.parts.items() if part.kind != "recognizer"}
         record = replace(record, parts=parts, settings={**record.settings, "recognizers": []})
     model = record.parts["model"]

@@ -45,6 +45,7 @@ from fiqa_lab.nets.network import (
     OwnClassLookup,
     cut_before_pooling,
 )
+from fiqa_lab.nets.onnx_graph import OnnxBackbone
 from fiqa_lab.process.users_code import describe_error
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import checkpoint
@@ -100,7 +101,8 @@ def _trainable_network(
     pretrained = _pretrained_network(architecture, recognizer, own_classes)
     network = _new_network(architecture, pretrained, recognizer, own_classes)
     _load_first_weights(network, architecture, pretrained)
-    if _is_foreign_backbone(network.module_specs["backbone"]) or _is_own_head(architecture.head):
+    is_foreign = _is_foreign_backbone(network.module_specs["backbone"])
+    if is_foreign or isinstance(network.backbone, OnnxBackbone) or _is_own_head(architecture.head):
         require_exportable(network)
 
     tuned_tensors = architecture.tune

@@ -104,19 +104,57 @@ def split_at_dropout_point(model: onnx.ModelProto) -> tuple[onnx.ModelProto, onn
     )
 
 
+class _ConstantOfShape(nn.Module):
+    """ONNX's operator of this name, which fills a tensor of a given shape with one value.
+
+    If onnx2torch's own is exported to ONNX again, it keeps the batch size of the example.
+    """
+
+    value: Tensor
+
+    def __init__(self, value: Tensor) -> None:
+        from onnx2torch.node_converters.expand import OnnxExpand
+
+        super().__init__()
+        self.register_buffer("value", value)
+        self.expand = OnnxExpand()
+
+    def forward(self, shape: Tensor) -> Tensor:
+        """Returns a tensor of this shape that is full of the value."""
+        return self.expand(self.value.reshape(()), shape)
+
+
+def _as_literal_in_export(_layer: nn.Module, _inputs: object, value: object) -> object:
+    """A forward hook that exports a constant of whole numbers, such as an axis, as a literal.
+
+    PyTorch's exporter would take it for a weight. It then cannot work out the shapes that follow,
+    and uses those of the example, whose batch size becomes the only one that works.
+    """
+    if torch.onnx.is_in_onnx_export() and isinstance(value, Tensor) and value.dtype == torch.int64:
+        return torch.tensor(value.tolist(), dtype=value.dtype)
+    return value
+
+
 def _to_pytorch(model: onnx.ModelProto) -> fx.GraphModule:
     """Returns an ONNX graph as a PyTorch module in evaluation mode."""
     from onnx2torch import convert  # It takes seconds to import.
+    from onnx2torch.node_converters.constant import OnnxConstant
+    from onnx2torch.node_converters.constant_of_shape import OnnxConstantOfShape
 
-    module = convert(model).eval()
+    module = convert(model)
+    for name, layer in list(module.named_children()):
+        if isinstance(layer, OnnxConstantOfShape):
+            module.add_module(name, _ConstantOfShape(layer.value))
+        elif isinstance(layer, OnnxConstant):
+            layer.register_forward_hook(_as_literal_in_export)
     # onnx2torch takes a layer norm's width from ONNX's inference of shapes. That loses track after
     # a reshape to a computed shape, as in attention. The layer's weights have the true width.
     for layer in module.modules():
         if isinstance(layer, nn.LayerNorm):
             layer.normalized_shape = tuple(layer.weight.shape)
             if layer.bias.shape != layer.weight.shape:  # The graph gives this layer no bias.
-                layer.register_parameter("bias", None)
-    return module
+                layer.bias = nn.Parameter(torch.zeros_like(layer.weight))
+    return module.eval()
 
 
 class OnnxBackbone(Backbone):

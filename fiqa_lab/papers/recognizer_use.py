@@ -231,7 +231,7 @@ def _training_of(result: ScorerResult) -> _Training | None:
 
 
 def _likely_influences(recipe: RunRecord, is_perceptual: bool) -> Influences:
-    """Returns what shaped a model of release 0.4.0, whose recipe has only its settings."""
+    """Returns what shaped a model whose recipe is older, and has only its settings."""
     model = recipe.parts["model"]
     # Every training named a recogniser, but two kinds of model learnt nothing from it unless they
     # started as its copy.
