@@ -75,8 +75,8 @@ PUBLIC = {
 
 
 def __dir__() -> list[str]:
-    """Lists the public names too, without importing them."""
-    return sorted({*globals(), *PUBLIC})
+    """Lists the public names, without importing them, and Python's own, such as ``__doc__``."""
+    return sorted([*PUBLIC, *(name for name in globals() if name.startswith("__"))])
 
 
 if not TYPE_CHECKING:  # A type checker that saw this function would accept any misspelt name.

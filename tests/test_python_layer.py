@@ -50,6 +50,7 @@ def test_the_names_are_listed_without_being_imported():
         "-c", "import sys, fiqa_lab; print(*dir(fiqa_lab)); print(*sys.modules)"
     ).stdout.splitlines()
     assert {"embed", "erc", "train", "evaluate", "load_study", "score"} <= set(listed.split())
+    assert [name for name in listed.split() if not name.startswith("__")] == fiqa_lab.__all__
     assert not [name for name in loaded.split() if name.startswith(("numpy", "fiqa_lab."))]
     assert fiqa_lab.__all__ == sorted(fiqa_lab.PUBLIC)
     source = Path(fiqa_lab.__file__).read_text()

@@ -78,7 +78,8 @@ def test_a_killed_run_names_the_data_only_if_that_changed(refused):
     assert "other code (the code of model" in message and "data" not in message
     Path("sample_plugins.py").write_text(original)
     shutil.copy("patterns/p9/0.png", "patterns/p0/0.png")
-    assert "other data (the " in refused(*TRAIN, "out=killed")
+    message = refused(*TRAIN, "out=killed")
+    assert "with other data" in message and "Images were added, removed" in message
 
 
 def test_studies_stay_done_and_reach_a_new_store_once(run, mlflow):

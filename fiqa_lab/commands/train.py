@@ -121,7 +121,7 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
                 terms=terms_of_training(cfg, training, method.architecture, method.start_history),
             )
             saved = checkpoint.read(output.draft / "model.ckpt")
-            cautions = list(model_cautions(saved))
+            cautions = list(model_cautions(saved, type(model)))
             log_kept_epoch(mlflow_run, kept.number, kept.epochs, kept.figures, cautions)
             output.publish()  # this moves the files from the draft folder into ``out``
             work.remove()
@@ -316,11 +316,12 @@ def _print_figures(saved: dict[str, Any], cautions: list[str]) -> None:
         print_wrapped(caution, "Caution: ")
 
 
-def model_cautions(saved: dict[str, Any]) -> Iterator[str]:
+def model_cautions(saved: dict[str, Any], model_class: type[Model]) -> Iterator[str]:
     """Yields each reason to doubt a model or its figures.
 
     Args:
         saved: The content of the model's checkpoint.
+        model_class: The class that trained it.
     """
     people = saved["provenance"].get("validation_people")
     if people == 0:
@@ -329,6 +330,9 @@ def model_cautions(saved: dict[str, Any]) -> Iterator[str]:
             "it on other people with 'eval'. To validate during training, hold some people out, "
             "as with validation.people=0.05."
         )
+    own_failure = _own_failure(saved, model_class)
+    if own_failure:
+        yield own_failure
     if not saved["held_out"]:
         return
     if people < MIN_PEOPLE:
@@ -342,16 +346,27 @@ def model_cautions(saved: dict[str, Any]) -> Iterator[str]:
         yield leak
     failure = TrainingHistory.from_content(saved).caution
     if failure:
+        images = saved["provenance"].get("images", 0)
+        learnt_from = saved["provenance"].get("images_learnt_from", images)
+        if learnt_from < images / 2:
+            failure += f" It learnt from only {learnt_from:,} of the {images:,} images."
         yield (
             f"{failure} It may need more people or more epochs. Or its labels or its teacher may "
             "give better faces lower scores, where fiqa_lab expects higher ones."
         )
 
 
+def _own_failure(saved: dict[str, Any], model_class: type[Model]) -> str | None:
+    """Returns the warning, if any, that a model's class gives on the figures in its checkpoint."""
+    return model_class.failure_in(
+        saved["held_out"] or saved["provenance"].get(TRAINING_FIGURES, {})
+    )
+
+
 def _print_how_to_use(method: Method, model: Model, saved: dict[str, Any], path: Path) -> None:
     """Prints the settings that load the checkpoint."""
     overrides = overrides_to_load(type(model), method.name, path, model.is_scorer)
-    has_failed = TrainingHistory.from_content(saved).caution
+    has_failed = TrainingHistory.from_content(saved).caution or _own_failure(saved, type(model))
     print(f"{'To examine it' if has_failed else 'Use it with'}: {shlex.join(overrides)}")
     as_recognizer = overrides_to_load(Model, method.name, path, is_scorer=False)
     if model.makes_recognizer() and as_recognizer != overrides:

@@ -102,6 +102,8 @@ def _in_plain_words(errors: ValidationError, value: object, key: str) -> UserErr
     # Our own validators raise an exception whose text says what they expect. pydantic keeps that
     # exception under ["ctx"]["error"].
     expected = error.get("ctx", {}).get("error") or EXPECTED.get(error["type"].partition("_")[0])
+    if error["type"] == "string_type" and isinstance(value, int | float):
+        return UserError(f"{key} must be text, not {value}. Put it in quotes: \"{key}='...'\".")
     if expected:
         return UserError(f"{key} must be {expected}, not {value}.")
     return UserError(f"{key}: {error['msg']}, not {value}.")

@@ -28,7 +28,7 @@ from fiqa_lab.config.override import Override, parse_overrides
 from fiqa_lab.config.presets import fill_in_preset_defaults
 from fiqa_lab.config.quoting import quoted
 from fiqa_lab.config.translation import to_hydra
-from fiqa_lab.config.unused import refuse_unused_settings
+from fiqa_lab.config.unused import UnchosenPartError, refuse_unused_settings
 from fiqa_lab.errors import UserError, unknown_name_error
 from fiqa_lab.store.files import packaged_folder
 
@@ -66,7 +66,29 @@ def configure(command: str, overrides: Sequence[Override]) -> CheckedConfig:
         UserError: If a setting is unknown, has the wrong type, or would have no effect.
     """
     in_hydras_syntax = to_hydra(command, overrides)
-    return check(command, _compose(command, in_hydras_syntax), in_hydras_syntax)
+    try:
+        return check(command, _compose(command, in_hydras_syntax), in_hydras_syntax)
+    except UnchosenPartError as error:
+        raise UserError(f"{error}{_replaced_choice_advice(command, overrides, error)}") from None
+
+
+def _replaced_choice_advice(
+    command: str, overrides: Sequence[Override], error: UnchosenPartError
+) -> str:
+    """Returns what to do if the part was chosen, but a later override replaced that choice."""
+    group = error.group
+    choosing = [override for override in overrides if override.signed_key == group]
+    names = list(dict.fromkeys(name for override in choosing for name in override.items))
+    if len(choosing) < 2 or error.name not in names:
+        return ""
+    times = "twice" if len(choosing) == 2 else f"{len(choosing)} times"
+    cause = f" {group} was given {times}, and only the last, {choosing[-1]}, counts."
+    if command not in ("eval", "train"):
+        return f"{cause} Give it once."
+    return (
+        f"{cause}\nTo use them all, end with one list: '{group}=[{','.join(names)}]', or in "
+        f"Python {group}={names}."
+    )
 
 
 def compose(command: str, words: Sequence[str]) -> DictConfig:
@@ -197,6 +219,6 @@ def _refuse_unknown_key(command: str, override: Override, settings: object) -> N
             continue
         group = segments[0]
         if depth == 1 and group in PARTS and name in catalogue.choices(group):
-            raise UserError(f"{override.key} is set, but {group}={name} is not chosen.")
+            raise UnchosenPartError(f"{override.key} is set", group, name)
         what = f"setting of {'.'.join(segments[:depth])}" if depth else f"option of {command}"
         raise unknown_name_error(what, name, {str(key) for key in children} - NOT_SUGGESTED)

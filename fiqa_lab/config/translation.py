@@ -290,6 +290,11 @@ def _hydra_value(override: Override) -> str:
     return override.value
 
 
+def is_quoted_for_hydra(override: Override) -> bool:
+    """Returns whether ``to_hydra`` itself sees to any quotes that the override's value needs."""
+    return override.key in LABEL_LISTS or override.takes_text or _is_path_for_a_plugin(override)
+
+
 def _quoted_list(items: Sequence[str]) -> str:
     return f"[{','.join(quoted(item) for item in items)}]"
 

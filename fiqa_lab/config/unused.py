@@ -20,6 +20,25 @@ from fiqa_lab.config.override import Override
 from fiqa_lab.errors import UserError
 
 
+class UnchosenPartError(UserError):
+    """A scorer, a recogniser or an aligner was given a setting, but is not among those chosen.
+
+    Args:
+        finding: Starts the message, as in ``scorer.sdd.weights is set``.
+        group: The kind of part, such as ``scorer``.
+        name: The part's name, such as ``sdd``.
+    """
+
+    def __init__(self, finding: str, group: str, name: str) -> None:
+        super().__init__(finding, group, name)  # so that it can be pickled
+        self.finding = finding
+        self.group = group
+        self.name = name
+
+    def __str__(self) -> str:
+        return f"{self.finding}, but {self.group}={self.name} is not chosen."
+
+
 class UnusedKey(NamedTuple):
     """A setting that the run will not read.
 
@@ -96,7 +115,7 @@ def _refuse_settings_of_unused_parts(cfg: DictConfig) -> None:
         unused = set(cfg.get(group) or {}) - used
         if unused:
             name = min(unused)
-            raise UserError(f"{group}.{name} has settings, but {group}={name} is not chosen.")
+            raise UnchosenPartError(f"{group}.{name} has settings", group, name)
 
 
 def _refuse_joined_datasets_outside_training(cfg: DictConfig) -> None:

@@ -34,6 +34,7 @@ import yaml
 from fiqa_lab.core.provenance.differences import (
     CODE,
     DATA,
+    OTHER_DATA,
     WEIGHTS,
     Difference,
     flatten_settings,
@@ -211,7 +212,7 @@ def _differences_from_0_3_0(
     if changed_settings:
         return changed_settings
     if provenance["dataset_hash"] != now.record.data:
-        return [Difference("the data", DATA)]
+        return [OTHER_DATA]
     if not now.recognizers:
         return [UNUSED_RECOGNIZER]
     key = released.versioned_hash(_hashed_settings(config), _content_hashes(now), now.record.data)
@@ -359,8 +360,12 @@ def _changed_contents(stored_hashes: Mapping[str, str], now: TrainingRun) -> lis
     candidates = [_content_hashes(now, version) for version in CACHE_VERSIONS]
     other_parts = [key for key in now.record.parts if key != "model"]
     difference_of = {
-        "images": Difference("the images", DATA),
-        "identities": Difference("the identities", DATA),
+        "images": Difference(
+            "the images", DATA, explanation="Images were added, removed or edited."
+        ),
+        "identities": Difference(
+            "the identities", DATA, explanation="The labels that say who is in each image changed."
+        ),
         "weights": _changed_file_or_code(now, other_parts),
         "model's files": _changed_file_or_code(now, ["model"]),
     }

@@ -20,6 +20,7 @@ from fiqa_lab.api.studies import FinishedStudy, load_study
 from fiqa_lab.config import Override, grid
 from fiqa_lab.config.keywords import as_overrides
 from fiqa_lab.config.options import Options
+from fiqa_lab.config.override import by_key
 from fiqa_lab.config.translation import hide_mlflow_uri
 from fiqa_lab.core.media.sources import log_notes
 from fiqa_lab.errors import UserError, without_names
@@ -61,7 +62,7 @@ def train(*overrides: object, verbose: bool = False, **settings: object) -> Trai
         saved = checkpoint.read(path)
         model_class = ModelSettings(checked.cfg).model_class
     # For a model that was finished earlier, the command prints no cautions.
-    notes = list(dict.fromkeys([*notes, *model_cautions(saved)]))
+    notes = list(dict.fromkeys([*notes, *model_cautions(saved, model_class)]))
     log_notes(map(without_names, notes))
     is_scorer = bool(saved["reference"])  # Only a scorer stores percentiles of its scores.
     words = overrides_to_load(model_class, saved["model"], path, is_scorer)
@@ -98,6 +99,8 @@ def _run(
     """Runs a command once, and returns its config and the notes that it printed."""
     overrides = [hide_mlflow_uri(override) for override in as_overrides(words, settings)]
     _refuse_grid(command, overrides)
+    if command == "eval":
+        _refuse_two_models_of_one_name(overrides)
     checked = config.configure(command, overrides)
     options = checked.options
     assert isinstance(options, Options)
@@ -144,6 +147,19 @@ def _refuse_grid(command: str, overrides: list[Override]) -> None:
                 f"Python makes one run. Give one value of {key}. For several, call the function in "
                 f"a loop with another out each time, or use: python -m fiqa_lab {command} ..."
             )
+
+
+def _refuse_two_models_of_one_name(overrides: list[Override]) -> None:
+    """Raises if a scorer is given two files of weights, of which only the last would be studied."""
+    last = by_key(overrides)
+    for override in overrides:
+        match override.key_segments:
+            case ["scorer", name, "weights"] if override != last[override.signed_key]:
+                raise UserError(
+                    f"{override.key} was given twice, and only the last would count. To compare "
+                    f"two models of one method, name them: scorer=['a:{name}', 'b:{name}'], with "
+                    "the settings scorer.a.weights and scorer.b.weights."
+                )
 
 
 def _names_callers_script(settings: object) -> bool:

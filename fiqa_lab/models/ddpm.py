@@ -164,6 +164,21 @@ class Ddpm(Model):
             )
         return figures
 
+    @classmethod
+    def failure_in(cls, figures: dict[str, float]) -> str | None:
+        """Returns a warning if restoring took the faces no nearer to the clean ones."""
+        for step in CHECKED_STEPS:
+            before = figures.get(f"psnr_t{step}/input")
+            after = figures.get(f"psnr_t{step}/restored")
+            if before is not None and after is not None and not after > before:
+                return (
+                    f"Do not use this model yet: at diffusion step {step}, the faces that it "
+                    "restores are no nearer to the clean ones than its input was (a PSNR of "
+                    f"{after:.2f} dB against {before:.2f} dB, where higher is nearer). It may need "
+                    "more images or more epochs."
+                )
+        return None
+
 
 def _to_signed_range(pixels: Tensor) -> Tensor:
     """Converts bytes of shape ``[B, H, W, 3]`` to floats in -1..1 of shape ``[B, 3, H, W]``."""

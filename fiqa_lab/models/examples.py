@@ -30,6 +30,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.models.shared.embedding import LazyEmbeddings
 from fiqa_lab.pipeline.photos import Photos
 from fiqa_lab.pipeline.pipeline import Pipeline
+from fiqa_lab.pipeline.read_only import ReadOnlyArrays
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.store.cache import cache_key, cached_array
@@ -85,7 +86,7 @@ class Crops:
             if size < self._free_bytes and not get_worker_info():
                 self._decoded[row] = image
                 self._free_bytes -= size
-        return image
+        return image.copy() if row in self._decoded else image  # The caller may draw on it.
 
     def __call__(self, row: int, size: int) -> np.ndarray:
         """Returns the face of a row as RGB bytes, ``[size, size, 3]``."""
@@ -106,6 +107,8 @@ class Examples:
 
         def contrast(examples: Examples) -> np.ndarray:
             return np.array([examples.crops(row, 64).std() for row in range(len(examples))])
+
+    The arrays are read-only, as training and validation read them too. To change one, copy it.
 
     The faces are embedded when ``embeddings`` or ``unit`` is first read, so a method that reads
     neither does not wait for that. If those two arrays are large, they lie on disk. They then take
@@ -147,6 +150,7 @@ class Examples:
             number if the results go to a shared MLflow server.
         recognizers_read: The names of the recognisers that the method has asked for, or whose
             embeddings it has read. Validation does not count.
+        read_only: Protects the arrays from a labeller that would change them.
     """
 
     image_names: pd.Series
@@ -169,10 +173,16 @@ class Examples:
     equalized: dict[str, dict[str, int]] = field(default_factory=dict)
     least_reported_people: int = 1
     recognizers_read: set[str] = field(default_factory=set)
+    read_only: ReadOnlyArrays = field(default_factory=ReadOnlyArrays)
 
     def __post_init__(self) -> None:
         self.clean = self.source == np.arange(len(self.source))
         self.has_mate = self.images_of_person() > 1
+        self.groups = dict(self.groups)  # A copy of the table must not share this dictionary.
+        groups = {f"groups[{name!r}]": group for name, group in self.groups.items()}
+        for name, value in (vars(self) | groups).items():
+            if isinstance(value, np.ndarray):
+                self.read_only.protect(name, value)
 
     def __len__(self) -> int:
         return len(self.source)
@@ -206,22 +216,21 @@ class Examples:
     @cached_property
     def embeddings(self) -> np.ndarray:
         """The recogniser's embeddings as it gives them, ``[N, D]``."""
-        return self._main.whole()
+        return self.read_only.protect("embeddings", self._main.whole())
 
     @cached_property
     def unit(self) -> np.ndarray:
         """The embeddings at unit length, ``[N, D]``. Two rows' dot product is their cosine."""
-        return self._main.unit
+        return self.read_only.protect("unit", self._main.unit)
 
     @property
     def other_recognizers(self) -> list[tuple[Recognizer, np.ndarray]]:
         """The run's other recognisers, each with its own embeddings, ``[N, D]``."""
-        self.recognizers_read.update(other.recognizer.name for other in self.embedded[1:])
-        return [(other.recognizer, other.whole()) for other in self.embedded[1:]]
+        return [(other.recognizer, other.embeddings) for other in self.by_recognizer()[1:]]
 
     def embeddings_of(self, rows: np.ndarray) -> np.ndarray:
         """Returns the embeddings of a few rows, ``[rows, D]``, and embeds no others for that."""
-        return self._main.of_rows(rows)
+        return self._main.of_rows(rows).copy()  # A single row or a slice would be a view.
 
     def images_of_person(self) -> np.ndarray:
         """Returns how many images each row's person has, not counting views, ``[N]``."""

@@ -31,6 +31,7 @@ from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.data.faults.degrade import degrade_at_random
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.checks import loss as loss_checks
+from fiqa_lab.models.checks.parameters import check_optimised
 from fiqa_lab.models.checks.samples import checked_sample
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.loading import Batch, Sample
@@ -240,6 +241,14 @@ class Model(LightningModule):
             return figures
         return {}
 
+    @classmethod
+    def failure_in(cls, figures: dict[str, float]) -> str | None:
+        """Returns a warning if the result of ``final_figures`` shows that the training failed.
+
+        A model that gives scores needs none, as it is judged by how much those help a recogniser.
+        """
+        return None
+
     @property
     def crop_size(self) -> int:
         """The side of the square faces that the network takes, in pixels."""
@@ -393,7 +402,7 @@ class Model(LightningModule):
         """Checks the gradients of the run's first batch.
 
         Raises:
-            UserError: If one is NaN or infinite.
+            UserError: If one is NaN or infinite, or is that of a layer in a plain Python list.
         """
         if self.global_step or self.trainer.fit_loop.epoch_loop.batch_idx:
             return
@@ -406,6 +415,9 @@ class Model(LightningModule):
                 f"is not the cause. {loss_checks.NAN_ADVICE} torch.where does not hide such a "
                 "value from the gradient."
             )
+        note = check_optimised(self, self.trainer.optimizers)
+        if note:
+            self.print(f"Note: {note}")
         is_unused = [
             parameter.grad is None
             for name, parameter in self.named_parameters()

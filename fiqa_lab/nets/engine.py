@@ -94,11 +94,15 @@ def to_onnx(module: nn.Module, example: Tensor, **options: Any) -> bytes:
         example: An input on which the module is traced.
         **options: Arguments of ``torch.onnx.export``, such as ``input_names`` and ``dynamic_axes``.
     """
+    from unittest.mock import patch
+
     import torch
 
     file = io.BytesIO()
+    # An export that fails prints its whole graph from C++, and PyTorch has no switch for that.
+    without_log = patch.object(torch._C, "_jit_onnx_log", lambda *_: None, create=True)
     in_32_bits = torch.autocast("cpu", enabled=False)  # even if the caller uses mixed precision
-    with _EXPORT_LOCK, in_32_bits, warnings.catch_warnings(action="ignore"):
+    with _EXPORT_LOCK, without_log, in_32_bits, warnings.catch_warnings(action="ignore"):
         # The newer (dynamo) exporter needs onnxscript, and keeps the weights in a second file.
         torch.onnx.export(module, (example,), file, dynamo=False, opset_version=OPSET, **options)  # type: ignore[arg-type]
     return file.getvalue()

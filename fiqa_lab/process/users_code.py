@@ -12,6 +12,10 @@ from fiqa_lab.errors import UserError
 
 #: The folder of fiqa_lab's own source files.
 PACKAGE_FOLDER = Path(__file__).parents[1]
+READ_ONLY_ADVICE = (
+    "The arrays of the examples are read-only, as training and validation still need them. Change "
+    "a copy, as from examples.embeddings.copy()."
+)
 
 
 @cache
@@ -68,4 +72,7 @@ def running_users_code(what: str) -> Iterator[None]:
     except Exception as error:
         if not arose_in_users_code(error):
             raise
-        raise UserError(f"{what} failed with {describe_error(error)}") from error
+        message = f"{what} failed with {describe_error(error)}"
+        if isinstance(error, ValueError) and "read-only" in str(error):
+            message += f"\n{READ_ONLY_ADVICE}"
+        raise UserError(message) from error

@@ -6,7 +6,7 @@ named by the dotted key that sets it on the command line, such as ``model.lr``.
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fiqa_lab.errors import first_few
@@ -18,6 +18,9 @@ WEIGHTS = "data or weights"  # a file of weights or other data that a network or
 DATA = "data"  # the data set of images
 #: A message about several differences names the first of these that is among them.
 CAUSES = (SETTINGS, CODE, WEIGHTS, DATA)
+
+#: What differs if all that is known is that the hashes of two data sets do.
+THE_DATA = "the data"
 
 MAX_LISTED = 8  # differences in one message
 MAX_VALUE_LENGTH = 60  # characters of a value in a message
@@ -41,6 +44,7 @@ class Difference:
         before: The earlier value.
         now: The present value.
         certain: False if one of the results did not record the value, which may then be the same.
+        explanation: For a difference in ``DATA``, a sentence on what may have changed.
     """
 
     what: str
@@ -48,6 +52,16 @@ class Difference:
     before: Any = NOT_SET
     now: Any = NOT_SET
     certain: bool = True
+    explanation: str = field(default="", compare=False)
+
+
+#: The difference between two data sets of which only the hashes are known.
+OTHER_DATA = Difference(
+    THE_DATA,
+    DATA,
+    explanation="Images were added, removed, renamed or edited, or their labels changed, such as "
+    "who is in them. Only one checksum of all that was recorded, so it cannot tell which.",
+)
 
 
 def flatten_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -111,15 +125,20 @@ def cause_and_names(differences: Sequence[Difference]) -> str:
     that comes first in ``CAUSES``. The brackets list what differs, whatever its cause.
     """
     cause = min((difference.cause for difference in differences), key=CAUSES.index)
-    return f"other {cause} ({difference_names(differences)})"
+    names = difference_names(differences)
+    return f"other {cause}" if names == THE_DATA else f"other {cause} ({names})"
 
 
 def changed_value_lines(differences: Sequence[Difference]) -> str:
     """Returns the old and new values of the first few changed settings, to follow a sentence.
 
-    Each setting gets a new, indented line, such as ``model.lr was 0.1, and is now 0.2``.
+    Each setting gets a new, indented line, such as ``model.lr was 0.1, and is now 0.2``. If no
+    setting changed, which could itself explain other data, the lines say how the data may differ.
     """
     changes = [difference for difference in differences if difference.cause == SETTINGS]
+    if not changes:
+        explanations = [difference.explanation for difference in certain_differences(differences)]
+        return "".join(f"\n  {line}" for line in dict.fromkeys(explanations) if line)
     return "".join(
         f"\n  {change.what} was {_value_text(change.before)}, and is now {_value_text(change.now)}"
         for change in changes[:MAX_LISTED]

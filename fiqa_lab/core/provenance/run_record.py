@@ -8,11 +8,12 @@ by the dotted keys that set them on the command line, such as ``model.lr``.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fiqa_lab.core.provenance.differences import (
     DATA,
+    OTHER_DATA,
     Difference,
     flatten_settings,
     setting_differences,
@@ -89,10 +90,22 @@ def data_differences(before: HashAndColumns, now: HashAndColumns) -> list[Differ
     If one of the two values is ``None`` (unknown), they may really be the same. The difference then
     has ``certain=False``.
     """
-    for what, old, new in zip(("the data", "the data's column names"), before, now, strict=True):
-        if old != new:
-            return [Difference(what, DATA, certain=None not in (old, new))]
-    return []
+    old_hash, old_columns = before
+    new_hash, new_columns = now
+    if old_hash != new_hash:
+        difference = replace(OTHER_DATA, certain=None not in (old_hash, new_hash))
+    elif old_columns != new_columns:
+        is_certain = None not in (old_columns, new_columns)
+        difference = Difference("the data's column names", DATA, certain=is_certain)
+    else:
+        return []
+    if old_columns and new_columns and old_columns != new_columns:
+        explanation = (
+            f"The table of images had the columns {', '.join(old_columns)}, and now has "
+            f"{', '.join(new_columns)}."
+        )
+        difference = replace(difference, explanation=explanation)
+    return [difference]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ def checked_labels(result: object, held_out: np.ndarray) -> np.ndarray:
     count = len(held_out)
     expected = f"It must return one number for each of the {count:,} examples, [{count}]."
     try:
-        labels = np.asarray(result, float)
+        labels = np.asarray(result, float).copy()  # It may be one of the read-only arrays.
     except (TypeError, ValueError, RuntimeError) as error:
         raise UserError(
             f"The labeller returned {describe_value(result)}, which cannot be read as numbers "
@@ -53,3 +53,15 @@ def checked_labels(result: object, held_out: np.ndarray) -> np.ndarray:
             f"{training_labels[0]:g} to every training example that has a label."
         )
     return labels
+
+
+def missing_label_notes(labels: np.ndarray, held_out: np.ndarray) -> list[str]:
+    """Returns a note that counts the examples without a label, if any of them is for training."""
+    missing = np.isnan(labels)
+    if not missing[~held_out].any():
+        return []
+    return [
+        f"The labeller gave NaN, which means no label, to {missing.sum():,} of the "
+        f"{len(labels):,} examples. That leaves {np.sum(~missing & ~held_out):,} with a label to "
+        "train on."
+    ]

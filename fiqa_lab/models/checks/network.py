@@ -4,7 +4,8 @@ The *backbone* turns faces into feature maps, and those into embeddings. The *he
 into one score for each face.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -18,6 +19,12 @@ from fiqa_lab.process.users_code import describe_error
 
 #: The numbers of faces to try. A single face finds a ``squeeze()`` that drops the batch dimension.
 TRIAL_BATCH_SIZES = (3, 1)
+#: Rounding may change an output by this share of the batch's largest one, plus the absolute amount.
+RELATIVE_ROUNDING = 1e-3
+ABSOLUTE_ROUNDING = 1e-5
+TRIAL_WEIGHT_STD = 0.1  # of the random values that stand in for weights that start at zero
+#: Where the ONNX exporter's message turns from the cause to text for PyTorch's developers.
+EXPORTERS_ASIDE = re.compile(r"\n|Please feel free|\[Caused by")
 
 
 def require_working_backbone(network: Network) -> None:
@@ -43,6 +50,8 @@ def require_working_backbone(network: Network) -> None:
                 f"return one embedding for each face, [{count}, D]."
             )
         _require_finite(name, features, embeddings)
+    faces = _unlike_faces(network)
+    _require_independent_faces(name, network.backbone, lambda x: network.embed(x)[1], faces)
 
 
 def require_working_head(network: Network) -> None:
@@ -72,6 +81,57 @@ def require_working_head(network: Network) -> None:
                 f"{name} returned scores without a gradient, so nothing could learn. Look in it "
                 "for detach(), item(), numpy() or torch.no_grad()."
             )
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        outputs = network.embed(_unlike_faces(network))
+    _require_independent_faces(name, network.head, network.head, *outputs)
+
+
+@torch.no_grad()
+def _require_independent_faces(
+    name: str, module: nn.Module, run: Callable[..., Tensor], *inputs: Tensor
+) -> None:
+    """Raises ``UserError`` if a face's output is not the same alone as in a batch.
+
+    Args:
+        name: Starts the message.
+        module: The backbone or the head, in evaluation mode.
+        run: Runs it.
+        *inputs: The arguments of ``run``, each with a row for each face.
+    """
+    count = len(inputs[0])
+    with torch.random.fork_rng(devices=[]), _without_zero_weights(module):
+        together = run(*(tensor.clone() for tensor in inputs)).reshape(count, -1)
+        alone = [run(*(tensor[[row]] for tensor in inputs)).flatten() for row in range(count)]
+    difference = (together - torch.stack(alone)).abs().max()
+    if difference > RELATIVE_ROUNDING * together.abs().max() + ABSOLUTE_ROUNDING:
+        raise UserError(
+            f"{name} gives a face one output alone, and another in a batch, so a score would "
+            "depend on the faces that happen to be scored with it.\nLook in it for an operation "
+            "along dimension 0, such as softmax(0) or mean(0), or over the whole tensor, such as "
+            "max(). Other causes are batch norm without running statistics, attention without "
+            "batch_first=True, and random numbers that are drawn in evaluation mode."
+        )
+
+
+@contextmanager
+def _without_zero_weights(module: nn.Module) -> Iterator[None]:
+    """Gives random values, for a while, to the tensors of weights that are all zero.
+
+    A layer that starts at zero would hide whatever the layers before it do.
+    """
+    rng = torch.Generator().manual_seed(0)
+    zeros = [
+        weights
+        for weights in module.parameters()
+        if weights.is_floating_point() and not weights.any()
+    ]
+    try:
+        for weights in zeros:
+            weights.normal_(std=TRIAL_WEIGHT_STD, generator=rng)
+        yield
+    finally:
+        for weights in zeros:
+            weights.zero_()
 
 
 def require_exportable(network: Network) -> None:
@@ -85,11 +145,19 @@ def require_exportable(network: Network) -> None:
         (exported,) = Engine(network, network.size)(faces)
         torch.testing.assert_close(exported, network(faces).detach(), atol=1e-3, rtol=1e-2)
     except Exception as error:  # the exporter and onnxruntime fail in many ways
-        reason = str(error).strip().partition("\n")[0]
+        reason = EXPORTERS_ASIDE.split(str(error).strip())[0].strip()
+        advice = (
+            "Look for a Python loop over the batch, an 'if' on a tensor's values, random numbers, "
+            "or an operation that ONNX lacks."
+        )
+        if re.search("adaptive.*pool", reason):
+            advice = (
+                "Adaptive pooling exports only if the size of its output divides that of its "
+                "input. Pool to such a size, as 1 always is, or use nn.AvgPool2d or nn.MaxPool2d."
+            )
         raise UserError(
             "This network works in PyTorch, but does not export to ONNX with a free batch size, "
-            f"which scoring needs: {reason}\nLook for a Python loop over the batch, an 'if' on a "
-            "tensor's values, random numbers, or an operation that ONNX lacks."
+            f"which scoring needs: {reason}\n{advice}"
         ) from error
 
 
@@ -97,6 +165,11 @@ def _random_faces(network: Network, count: int) -> Tensor:
     """Returns random images of the network's size, without drawing from PyTorch's generator."""
     rng = torch.Generator().manual_seed(0)
     return torch.rand(count, 3, network.size, network.size, generator=rng)
+
+
+def _unlike_faces(network: Network) -> Tensor:
+    """Returns a red, a green and a blue random image. Plain noise all looks alike to a network."""
+    return _random_faces(network, 3) * torch.eye(3)[:, :, None, None]
 
 
 def _has_rows(output: object, count: int) -> bool:

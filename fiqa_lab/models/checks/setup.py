@@ -22,7 +22,8 @@ def require_loss_method(model_class: type[Model]) -> None:
 
 def make_checked_model(make_model: Callable[[ModelInputs], Model], inputs: ModelInputs) -> Model:
     """Calls a model's constructor, and returns the model once its rows and samples prove usable."""
-    with running_users_code("The model's constructor"):
+    what = "The model's constructor"
+    with inputs.examples.read_only.watching(what), running_users_code(what):
         model = make_model(inputs)
     if not hasattr(model, "examples"):
         raise UserError("The model's constructor must first call super().__init__(inputs).")

@@ -26,7 +26,7 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.population import Population
-from fiqa_lab.models.checks.labels import checked_labels
+from fiqa_lab.models.checks.labels import checked_labels, missing_label_notes
 from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.shared.embedding import UnusableEmbeddingError
@@ -36,7 +36,7 @@ from fiqa_lab.models.shared.preparation import DataNeeds, prepare_examples
 from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
 from fiqa_lab.process.memory import release_freed_memory
-from fiqa_lab.process.users_code import running_users_code
+from fiqa_lab.process.users_code import is_fiqa_labs, running_users_code
 from fiqa_lab.recognizers.recognizer import Recognizer
 from fiqa_lab.store import checkpoint
 from fiqa_lab.store.history import TrainingHistory
@@ -110,13 +110,16 @@ class Method:
     @property
     def needs(self) -> DataNeeds:
         """What the method asks of the table of training faces."""
-        # ``func`` is the function behind a labeller whose settings were filled in by ``partial``.
-        parts = [self.model_class, *(getattr(one, "func", one) for one in self.labellers)]
+        parts = [self.model_class, *map(_unwrapped, self.labellers)]
         return DataNeeds(
             views=self.sampling.views,
             identities=self.model_class.needs_identities,
             embeddings=any(getattr(part, "reads_embeddings", False) for part in parts),
         )
+
+    @property
+    def _has_users_labeller(self) -> bool:
+        return not all(is_fiqa_labs(_unwrapped(labeller)) for labeller in self.labellers)
 
     def model_for(
         self, dataset: Dataset, options: TrainOptions, kept: KeptLabels | None = None
@@ -142,6 +145,8 @@ class Method:
         labels = np.full(len(examples), np.nan)
         if self.labellers:
             raw = kept.labels(examples, self._labels) if kept else self._labels(examples)
+            if self._has_users_labeller:  # Ours leave examples without a label by design.
+                examples.notes += missing_label_notes(raw, examples.held_out)
             labels = self.equalizer(examples, raw)
             _tidy_memory(examples)
         torch.manual_seed(options.seed)  # a model's constructor may draw weights of its own
@@ -183,6 +188,11 @@ class Method:
         return mean * np.nanstd(first) + np.nanmean(first)
 
 
+def _unwrapped(labeller: Labeller) -> Labeller:
+    """Returns the function behind a labeller whose settings were filled in by ``partial``."""
+    return getattr(labeller, "func", labeller)
+
+
 def _tidy_memory(examples: Examples) -> None:
     """Gives back the memory and the temporary files of the step before, if the table is large."""
     if len(examples) >= LARGE_TABLE_ROWS:
@@ -191,6 +201,6 @@ def _tidy_memory(examples: Examples) -> None:
 
 def _run_labeller(labeller: Labeller, examples: Examples) -> np.ndarray:
     """Returns a labeller's labels as floats, or raises ``UserError`` if they are not usable."""
-    with running_users_code("The labeller"):
-        labels = labeller(examples)
+    with examples.read_only.watching("The labeller"), running_users_code("The labeller"):
+        labels = labeller(replace(examples))  # The copy takes any attribute that it assigns.
     return checked_labels(labels, examples.held_out)

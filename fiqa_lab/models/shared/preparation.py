@@ -178,10 +178,12 @@ def _find_faces(
     is_distinct, copy_notes = distinct_images(pipeline)
     usable = succeeded & is_distinct
     rows = np.flatnonzero(usable)
+    faces = detection.prominent_faces(rows)
+    faces.flags.writeable = False  # A labeller can reach them, and every later crop needs them.
     return _FoundFaces(
         usable=usable,
         images=replace(dataset, hashes=pipeline.photos.file_hashes).select(usable),
-        faces=detection.prominent_faces(rows),
+        faces=faces,
         embeddings=[(stage, rows) for stage in stages],
         failed_images=int(np.sum(~succeeded)),
         copy_notes=copy_notes,
