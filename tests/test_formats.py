@@ -18,6 +18,33 @@ from fiqa_lab.studies.results import Results
 SAMPLES = Path(__file__).parent / "formats/1"
 
 
+def test_the_manual_lists_the_number_of_every_format():
+    words_for = {
+        "study.FORMAT": "A study's folder",
+        "calibration.FORMAT": "A calibration",
+        "bundle.FORMAT": "A bundle",
+        "training.FORMAT": "`unfinished/`",
+        "training.LABELS_FORMAT": "`labels.json`",
+        "mlflow_run.FORMAT": "An MLflow run",
+        "checkpoint.FORMAT": "checkpoint",
+        "folder.FORMAT": "`.fiqa_lab.json`",
+        "grid_job.FORMAT": "`.grid.json`",
+    }
+    package = Path(fiqa_lab.__file__).parent
+    manual = (package.parent / "docs/configuration.md").read_text()
+    rows = re.findall(r"^\| (.+) \| (\d+) \|$", manual.partition("## Stored formats")[2], re.M)
+    numbers = {
+        f"{path.stem}.{name}": [number]
+        for path in (package / "formats").glob("*.py")
+        for name, number in re.findall(r"^(\w*FORMAT) = (\d+)", path.read_text(), re.M)
+    }
+    listed = {
+        constant: [number for text, number in rows if words in text]
+        for constant, words in words_for.items()
+    }
+    assert listed == numbers and len(rows) == len(numbers)
+
+
 def test_a_study_folder(run, mlflow):
     summary = Results.load(SAMPLES / "study").tables["summary"]
     assert list(summary["auc_n"]) == pytest.approx([1, 0.875])  # the worked example
