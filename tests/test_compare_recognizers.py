@@ -6,9 +6,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from fiqa_lab.config.catalogue import published_checksums
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.core.provenance.run_record import Recipe, RunRecord
+from fiqa_lab.papers.layout import TableLayout
 from fiqa_lab.papers.plain_text import markdown_table
 from fiqa_lab.store.files import packaged_folder
 from tests.made_up_studies import study
@@ -139,7 +141,7 @@ def made_up(column, weights, *, trained=None, kind="utility", file="f" * 64, pro
             "trained with onnx",
             True,
         ),
-        ("a", FIRST, {}, "recogniser unknown", False),  # published weights
+        ("a", FIRST, {}, "recogniser unknown", False),  # weights from elsewhere
         ("a", FIRST, {"file": FIRST}, "reads a", True),  # which are the recogniser's too
         ("a", FIRST, {"kind": "perceptual"}, "", False),
         ("a", FIRST, {"kind": "external", "file": None}, "", False),
@@ -151,6 +153,31 @@ def test_only_what_is_known_is_said(column, weights, scorer, words, is_marked):
     (row,) = layout.to_frame().itertuples()
     assert (row.scorer_recognizer, row.same_recognizer) == (words, is_marked)
     assert markdown_table(layout, False).count("§") == 2 * is_marked  # in the cell and the legend
+
+
+@pytest.mark.parametrize(
+    ("checksum", "path", "scorer", "words"),
+    [
+        ("f" * 64, "copy.pb", {}, "published weights; recogniser unknown"),
+        ("e" * 64, None, {}, "recogniser unknown"),
+        (None, None, {}, "published weights; recogniser unknown"),
+        (None, "mine.pth", {}, "recogniser unknown"),
+        (None, None, {"trained": recipe()}, "trained with a"),
+        (None, None, {"probe": "b"}, "published weights; reads b"),
+        (None, None, {"kind": "perceptual"}, "published weights"),
+    ],
+)
+def test_published_weights_are_named_where_the_record_proves_them(checksum, path, scorer, words):
+    stored = made_up("a", FIRST, **scorer)
+    stored.settings["scorer.s.weights"] = path
+    layout = TableLayout(layout_of([stored]).board, {}, {"s": checksum})
+    assert layout.sections[0].rows[0].use == words
+
+
+def test_only_other_peoples_weights_count_as_published():
+    published = published_checksums("scorer")
+    assert published["lightqnet"].startswith("057b8ea2") and published["sdd"] is None
+    assert not {"swift", "pfe", "norm"} & published.keys()
 
 
 def test_a_scorer_that_follows_the_column_and_one_that_does_not():

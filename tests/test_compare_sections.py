@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 from dataclasses import asdict
@@ -107,8 +108,10 @@ def test_what_a_study_lacks_is_named_and_enters_no_mean(compare, refused):
         save(f"{dataset}{fmr}", dataset, list("xy"), fmr)
     assert "No study has results for C with net (FMR 0.001)" in compare("fmr=[0.01,0.001]")
     cells = markdown_cells("p/table.md")
-    assert cells["x", "C, FMR 0.001"] == cells["x", "Mean, FMR 0.001"] == "–"
-    assert cells["x", "Mean, FMR 0.01"] != "–"
+    at_strict_fmr = [heading for row, heading in cells if row == "x" and "0.001" in heading]
+    assert at_strict_fmr == ["A, FMR 0.001", "B, FMR 0.001"]
+    assert "–" not in cells.values() and ("x", "Mean, FMR 0.01") in cells
+    assert "& --" not in Path("p/table.tex").read_text()
     assert "erc.fmr=0.0001" in refused("compare", "input=s", "fmr=[0.01,0.0001]")
     assert "limit=0.4 in s/A0.01" in refused("compare", "input=s", "fmr=0.01", "limit=[0.2,0.4]")
     assert "'fmr=[0.01,0.001]'" in refused("compare", "input=s")
@@ -163,6 +166,75 @@ def test_correlations_join_studies_by_image_and_average_over_seeds(compare):
     summary = pd.read_csv("p/distributions.csv").set_index("scorer")
     assert list(summary.loc["t", "p50"]) == pytest.approx([each["t"].median() for each in trained])
     assert (summary.loc["y", "images"], summary.loc["y", "without_score"]) == (53, 7)
+
+
+@pytest.mark.parametrize("names", ["abcd", "dcba"])
+def test_costs_scores_and_faces_come_from_whichever_repeat_has_them(names, compare, figures):
+    bare, busy, private, whole = names
+    counts = {"parameters": 1_000_000, "multiply_adds": 500_000_000}
+    scores = related_scores(["x", "y"], 1)
+    save(bare, "A", ["x", "y"])
+    save(busy, "A", ["x", "y"], costs={"x": ScorerCost(0.05, 0.005, 8, "CPU", reason="it raised")})
+    idle = {
+        "x": ScorerCost(0.005, 0.005, 8, "CPU", **counts),
+        "y": ScorerCost(reason="it is blind"),
+    }
+    save(private, "A", ["x", "y"], scores=scores, costs=idle)
+    save(
+        whole,
+        "A",
+        ["x", "y"],
+        scores=scores,
+        costs={"x": ScorerCost(0.04, 0.005, 8, "CPU", **counts)},
+    )
+    Image.new("RGB", (64, 8)).save(jpeg := io.BytesIO(), "JPEG")
+    strip = face_strips.FaceStrip(list(range(8)), jpeg.getvalue())
+    face_strips.save(
+        {face_strips.StripKey(name, "", "none"): strip for name in "xy"}, Path("s", whole)
+    )
+    printed = compare()
+    assert "| x | 1.00 | 1.00 | 5.00 | 5.00 |" in Path("p/costs.md").read_text()
+    assert "for y: it is blind" in printed and "Caution" not in printed and "Note:" not in printed
+    assert list(pd.read_csv("p/correlations.csv")["run_pairs"]) == [1]
+    assert set(pd.read_csv("p/table.csv")["seeds"]) == {1}
+    assert set(figures) == {"distributions", "correlations_A", "strips_1_A"}
+
+
+def test_the_legend_names_the_scorers_that_were_not_tested(compare):
+    names = list("uvwxyz")
+    for dataset in "AB":
+        save(dataset, dataset, names, limits=(0.1, 0.2))
+    first, second = (pd.read_csv(f"s/{dataset}/summary.csv") for dataset in "AB")
+    first.loc[(first["scorer"] == "z") & (first["limit"] == 0.1), "auc_n"] = 1
+    first.to_csv("s/A/summary.csv", index=False)
+    tied = (
+        "No test was possible for z in A with net (limit 10%) and the mean (limit 10%), because a"
+    )
+    assert tied in compare("limit=[0.1,0.2]")
+    second.assign(errors=3).to_csv("s/B/summary.csv", index=False)
+    printed = compare("limit=[0.1,0.2]")
+    assert tied in printed
+    assert (
+        "No test was possible in B with net and the mean (limit 20%), or for any scorer but z in "
+        "the mean (limit 10%), because the data"
+    ) in printed
+
+
+def test_latex_keeps_a_data_sets_columns_and_a_parts_rows_together(compare):
+    names = [f"scorer_{number}" for number in range(18)]
+    for dataset in "AB":
+        for fmr in (0.01, 0.001):
+            save(f"{dataset}{fmr}", dataset, names, fmr, (0.1, 0.2), related_scores(names, 1))
+    compare("fmr=[0.01,0.001]", "limit=[0.1,0.2]")
+    _, *parts = Path("p/table.tex").read_text().split(r"\toprule")
+    spans = [re.findall(r"\\multicolumn\{(\d)\}\{c.*?\{([\w ]+)\}", part) for part in parts]
+    assert sum(spans, []) == [("4", "A"), ("4", "B"), ("4", "Mean"), ("4", "Mean rank")]
+    assert all(part.count("scorer\\_") == len(names) for part in parts)
+    assert "Bold marks" in parts[-1]
+    _, first, second, *_ = Path("p/correlations.tex").read_text().split(r"\toprule")
+    rows = [line for line in second.splitlines() if "scorer\\_" in line]
+    assert first.count("scorer\\_") == len(names) > len(rows)
+    assert all(re.search(r"\d\.\d\d", row) for row in rows)
 
 
 def test_images_degraded_with_other_seeds_are_not_the_same_images(compare):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 from omegaconf import DictConfig
 
+from fiqa_lab.config.catalogue import published_checksums
 from fiqa_lab.config.options import CompareOptions
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.papers.comparison import OUTPUT_FILES, StudyComparison
@@ -25,7 +26,7 @@ def run(cfg: DictConfig, options: CompareOptions) -> None:
     if audits is not None:
         _compare_audits(audits, options)
         return
-    comparison = StudyComparison(options)
+    comparison = StudyComparison(options, published_checksums("scorer"))
     with folder_output(
         options.out, "comparison", OUTPUT_FILES, options.overwrite, _no_input_files
     ) as output:

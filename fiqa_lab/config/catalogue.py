@@ -13,6 +13,7 @@ recogniser.
 
 import copy
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -163,6 +164,21 @@ def name_of_bundled_weights(group: str, checksum: str | None) -> str | None:
         ):
             return name
     return None
+
+
+def published_checksums(group: str) -> dict[str, str | None]:
+    """Returns the entries whose weights others publish, each with that file's SHA-256 if known.
+
+    An entry whose YAML file cannot be read is left out.
+    """
+    checksums = {}
+    for name in choices(group):
+        with suppress(UserError):
+            source = weights_source(load(group, name))
+            if source.get("url") or source.get("page"):
+                is_archive = str(source.get("url")).endswith(".zip")
+                checksums[name] = source.get("member_sha256" if is_archive else "sha256")
+    return checksums
 
 
 def _packaged_files(group: str) -> dict[str, Path]:

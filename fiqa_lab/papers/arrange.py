@@ -13,6 +13,8 @@ random seeds: the study's, and that of the scorer's training. The results in one
 those seeds and in nothing else, so they can be averaged.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from fiqa_lab.errors import UserError, first_few
@@ -54,8 +56,7 @@ def _without_repeats(label: str, results: list[ScorerResult]) -> list[ScorerResu
 
     Such repeats are usual. For example, a user trains a scorer three times, and compares each
     training with the untrained scorer ``norm``. All three studies give ``norm`` the same result.
-    The repeat with the most stored bootstrap resamples is kept, as it gives the most precise
-    statistical test.
+    The best of them by ``_merit`` is kept, and has the others as its ``repeats``.
 
     Raises:
         UserError: If the repeats differ by more than rounding.
@@ -69,9 +70,21 @@ def _without_repeats(label: str, results: list[ScorerResult]) -> list[ScorerResu
                 "different releases of fiqa_lab.\nKeep one of them in the folder that you compare, "
                 "and move the others out of it."
             )
-        # `pauc_deviations` has a finite value for each bootstrap resample that the study stored.
-        kept.append(max(repeats, key=lambda result: np.isfinite(result.pauc_deviations).sum()))
+        best, *others = sorted(repeats, key=_merit, reverse=True)
+        kept.append(replace(best, repeats=tuple(others)))
     return kept
+
+
+def _merit(result: ScorerResult) -> tuple[int, int, bool]:
+    """Returns a key that is greatest for the repeat that serves a table best.
+
+    That is the one with the most stored bootstrap resamples, as it gives the most precise
+    statistical test. Next come the latest arithmetic, and a complete record of the scorer.
+    """
+    # `pauc_deviations` has a finite value for each bootstrap resample that the study stored.
+    resamples = int(np.isfinite(result.pauc_deviations).sum())
+    arithmetic = result.study.results.about["arithmetic"] or 0
+    return resamples, arithmetic, not result.fingerprint.partial
 
 
 def _require_same_arithmetic(label: str, results: list[ScorerResult]) -> None:

@@ -156,6 +156,8 @@ class ScorerResult:
             people. It is empty if the study has no resamples.
         pauc_deviations: The same for pAUC. It holds NaN if the study did not store those values.
         criterion: What sets it apart from the same scorer's results at other FMRs or limits.
+        repeats: The same result in other studies, for which this one stands in a table. Those
+            studies may hold costs, scores or faces that this one lacks.
     """
 
     study: StoredStudy
@@ -164,6 +166,7 @@ class ScorerResult:
     auc_n_deviations: np.ndarray
     pauc_deviations: np.ndarray
     criterion: Criterion
+    repeats: tuple["ScorerResult", ...] = ()
 
     @property
     def scorer(self) -> str:

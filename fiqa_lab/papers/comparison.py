@@ -39,7 +39,7 @@ from fiqa_lab.papers.leaderboard import Leaderboard
 from fiqa_lab.papers.legend import caption, legend
 from fiqa_lab.papers.page_table import page_parts, unbreakable_pieces
 from fiqa_lab.papers.plain_text import as_aligned_text, as_markdown, markdown_table, terminal_table
-from fiqa_lab.papers.recognizer_use import recognizer_names
+from fiqa_lab.papers.recognizer_use import PublishedWeights, recognizer_names
 from fiqa_lab.papers.score_results import FIGURES_FOLDER, ScoreResults
 from fiqa_lab.papers.typeset import as_latex, latex_table
 from fiqa_lab.report.page import load_template
@@ -77,7 +77,8 @@ class StudyComparison:
 
     With several limits or rates, each combination gets its own columns.
 
-    The options ``scorers`` and ``names`` choose and rename the rows.
+    The options ``scorers`` and ``names`` choose and rename the rows. The argument ``published``
+    has the scorers whose authors publish their weights.
 
     Attributes:
         all_studies: The studies that were loaded.
@@ -95,7 +96,7 @@ class StudyComparison:
             scorer that they do not have.
     """
 
-    def __init__(self, options: CompareOptions) -> None:
+    def __init__(self, options: CompareOptions, published: PublishedWeights) -> None:
         if options.input is None:
             raise UserError("Set input= to the folder where eval wrote the studies to compare.")
         self.options = options
@@ -132,7 +133,7 @@ class StudyComparison:
                 (row, column): cells[row, column] for row, column in cells if row in chosen_rows
             }
         board = Leaderboard(cells, options.metric, chosen_rows, criteria)
-        self.layout = TableLayout(board, new_names)
+        self.layout = TableLayout(board, new_names, published)
         self.curve_scorers = _matching_rows("scorer", options.curves, board.scorers)
         self.costs = CostTable(self.layout)
         self.scores = ScoreResults(self.layout, options.report.faces)
@@ -189,7 +190,7 @@ class StudyComparison:
             for sentence in missing_results(study, self.options.convention, limit)
         ]
         yield from dict.fromkeys(missing)
-        empty = list(map(self.layout.column_title, self.layout.board.empty_columns))
+        empty = self.layout.column_titles(self.layout.board.empty_columns)
         if empty:
             yield (
                 f"No study has results for {join_names(empty)}. A mean that would need them is "

@@ -111,7 +111,7 @@ def _correlate(sets: list[ScoreSet]) -> Correlations:
     run_pairs = np.zeros(shape, int)
     images = np.full(shape, np.inf)
     runs = [(number, run) for number, each in enumerate(sets) for run in each.runs]
-    for same_pixels in group_by(runs, lambda numbered: _pixel_seed(numbered[1].result)):
+    for same_pixels in group_by(runs, lambda numbered: _pixel_seed(numbered[1].results[0])):
         owners = [number for number, _ in same_pixels]
         scores = pd.concat([run.scores for _, run in same_pixels], axis=1, ignore_index=True)
         scores = scores.dropna(how="all")  # pandas is much faster if no score is missing

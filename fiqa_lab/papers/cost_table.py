@@ -45,7 +45,7 @@ class _CostRow:
 
     Attributes:
         reads: The recogniser that it reads, or ``""``.
-        costs: The measurements of its studies, at least one. Their counts are all the same.
+        costs: The measurements of its studies, at least one. The first gives the counts.
         has_other_outputs: Whether the row is one of several outputs that are computed together.
         has_namesake: Whether the scorer has another row, for another recogniser.
     """
@@ -62,13 +62,12 @@ class _CostRow:
         return f"{self.scorer} with {self.reads}" if self.has_namesake else self.scorer
 
     def timed_on(self, machine: str) -> ScorerCost | None:
-        """Returns the measurement with the median time on a machine, if there is any.
+        """Returns the fastest measurement on a machine, if there is any.
 
-        Of two in the middle it is the faster. One that several studies share counts once.
+        Other work on the machine can only slow a scorer down, so the fastest is the truest.
         """
-        timed = [cost for cost in set(self.costs) if cost.machine == machine and cost.seconds]
-        timed.sort(key=lambda cost: cost.seconds or 0)
-        return timed[(len(timed) - 1) // 2] if timed else None
+        timed = [cost for cost in self.costs if cost.machine == machine and cost.seconds]
+        return min(timed, key=lambda cost: cost.seconds or 0, default=None)
 
 
 class CostTable:
@@ -170,7 +169,8 @@ class CostTable:
                 yield (
                     f"Caution: the time is well above the CPU time for {join_names(waiting)}. "
                     "Either the machine was busy, or the scorer waits for another program. To time "
-                    "them anew, run eval with costs=again on an idle machine."
+                    "them anew, run eval on an idle machine, with costs=again and a new out= "
+                    "beside the other studies."
                 )
         if self._with_cpu_time:
             yield "Time is by the clock. CPU time is the processor's, summed over its threads."
@@ -202,6 +202,12 @@ def _stored_cost(result: ScorerResult) -> ScorerCost:
     return ScorerCost(reason=NOT_RECORDED)
 
 
+def _completeness(cost: ScorerCost) -> tuple[int, bool]:
+    """Returns a key that is greatest for the measurement that says the most."""
+    figures = (cost.seconds, cost.parameters, cost.multiply_adds)
+    return sum(figure is not None for figure in figures), cost.reason != NOT_RECORDED
+
+
 def _rows_of(scorer: str, layout: TableLayout) -> Iterator[_CostRow]:
     """Yields the rows of costs for one row of the table of results."""
     column_of = layout.board.results_of(scorer)
@@ -210,14 +216,20 @@ def _rows_of(scorer: str, layout: TableLayout) -> Iterator[_CostRow]:
     def reads(result: ScorerResult) -> str:
         return layout.recognizer_read(scorer, column_of[result])
 
-    def counts(result: ScorerResult) -> object:
-        return cost_of[result].parameters, cost_of[result].multiply_adds
+    def by_size(results: list[ScorerResult]) -> list[list[ScorerResult]]:
+        """Groups results by the counts of the first result on their data set."""
+        counts: dict[str, object] = {}
+        for result in results:
+            cost = cost_of[result]
+            counts.setdefault(column_of[result].dataset, (cost.parameters, cost.multiply_adds))
+        return group_by(results, lambda result: counts[column_of[result].dataset])
 
     by_recognizer = group_by(column_of, reads)
     for results in by_recognizer:
+        results.sort(key=lambda result: _completeness(cost_of[result]), reverse=True)
         measured = [result for result in results if cost_of[result].seconds] or results[:1]
         # A row may have a checkpoint for each data set, and those may differ in size.
-        networks = group_by(measured, counts)
+        networks = by_size(measured)
         for same_size in networks:
             name = layout.display_name(scorer)
             if len(networks) > 1:

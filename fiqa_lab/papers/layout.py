@@ -22,7 +22,7 @@ recognisers were all run on the same two or more data sets, each recogniser gets
 A column whose recogniser may be set up wrongly is printed, but not averaged.
 
 With several *criteria* (false match rates or limits), each column and each mean is repeated for
-each criterion, side by side.
+each criterion, side by side. A column without any value is left out.
 """
 
 from collections.abc import Mapping, Sequence
@@ -32,6 +32,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.papers.collect import Criterion
 from fiqa_lab.papers.columns import TableColumn
 from fiqa_lab.papers.grouping import group_by
 from fiqa_lab.papers.leaderboard import (
@@ -40,7 +41,7 @@ from fiqa_lab.papers.leaderboard import (
     Leaderboard,
     system_title,
 )
-from fiqa_lab.papers.recognizer_use import recognizer_uses, row_description
+from fiqa_lab.papers.recognizer_use import PublishedWeights, recognizer_uses, row_description
 from fiqa_lab.papers.verdicts import BEST, TIED, UNTESTED
 from fiqa_lab.report.wording import MISSING
 
@@ -136,17 +137,26 @@ class TableSection:
     headings: list[ColumnHeading]
     rows: list[RowText]
 
-    def with_columns(self, span: slice) -> "TableSection":
-        """Returns the section with only some of its columns of values."""
-        rows = [row._replace(cells=row.cells[span]) for row in self.rows]
-        return TableSection(self.title, self.headings[span], rows)
+    def with_columns(self, indices: Sequence[int]) -> "TableSection":
+        """Returns the section with only these of its columns of values."""
+        rows = [row._replace(cells=[row.cells[index] for index in indices]) for row in self.rows]
+        return TableSection(self.title, [self.headings[index] for index in indices], rows)
+
+
+def _without_empty_columns(sections: list[TableSection]) -> list[TableSection]:
+    """Returns sections that share their headings, without the columns that hold only dashes."""
+    columns = zip(*(row.cells for section in sections for row in section.rows), strict=True)
+    filled = [
+        index for index, cells in enumerate(columns) if any(cell.value != MISSING for cell in cells)
+    ]
+    return [section.with_columns(filled) for section in sections]
 
 
 class TableText(NamedTuple):
     """Any table of scorers, ready to be written in each format.
 
     Attributes:
-        sections: Its rows. All the sections have the same number of columns.
+        sections: Its rows. For LaTeX, all the sections must have the same headings.
         legend: The explanations that stand below it.
         with_intervals: Whether each cell also gives its confidence interval.
     """
@@ -163,6 +173,7 @@ class TableLayout:
     Args:
         board: The numbers, with their ranks and statistical tests.
         new_names: Maps the name of a scorer, recogniser or data set to the name to show instead.
+        published: The scorers whose authors publish their weights.
 
     Attributes:
         convention: The name of the way in which the error curves were computed. ``fixed`` and
@@ -173,9 +184,16 @@ class TableLayout:
             It does not apply to a table with several FMRs.
         scale: The factor by which the values are multiplied for display.
         uses: The recognisers behind each cell, by its scorer and its column.
+        sections: The text of the table. Each section has only the columns in which it has a value.
+        aligned_sections: The same, for a format in which all the sections share their headings.
     """
 
-    def __init__(self, board: Leaderboard, new_names: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        board: Leaderboard,
+        new_names: Mapping[str, str],
+        published: PublishedWeights | None = None,
+    ) -> None:
         self.board = board
         self.new_names = new_names
         any_result = next(iter(board.results.values()))[0]
@@ -183,8 +201,10 @@ class TableLayout:
         self.limits = sorted({each.limit or any_result.row["limit"] for each in board.criteria})
         self.operating_point = any_result.study.operating_point
         self.scale = PAUC_SCALE if board.metric == "pauc" else 1
-        self.uses = recognizer_uses(board.results, new_names)
-        self.sections = list(map(self._section, group_by(board.blocks, lambda block: block.title)))
+        self.uses = recognizer_uses(board.results, new_names, published or {})
+        sections = list(map(self._section, group_by(board.blocks, lambda block: block.title)))
+        self.sections = [_without_empty_columns([section])[0] for section in sections]
+        self.aligned_sections = _without_empty_columns(sections)
 
     def display_name(self, name: str) -> str:
         """Returns what the table calls a scorer, a recogniser or a data set."""
@@ -203,12 +223,35 @@ class TableLayout:
 
     def column_title(self, column: TableColumn) -> str:
         """Returns a column's name for a sentence, such as "lfw with arcface"."""
-        criterion = f" ({column.criterion})" if any(column.criterion) else ""
+        return self.column_titles([column])[0]
+
+    def column_titles(self, columns: Sequence[TableColumn]) -> list[str]:
+        """Returns the fewest names for these columns.
+
+        A name leaves out the FMR or the limit if the columns include all those that the table has.
+        """
+        titles = []
+        for column in columns:
+            fmr, limit = column.criterion
+            for shared in (Criterion(), Criterion(fmr), Criterion(None, limit), column.criterion):
+                meant = [
+                    column.at(criterion)
+                    for criterion in self.board.criteria
+                    if set(shared.words) <= set(criterion.words)
+                ]
+                if all(each in columns for each in meant):
+                    break
+            subject = self._subject(column)
+            titles.append(f"{subject} ({shared})" if any(shared) else subject)
+        return list(dict.fromkeys(titles))
+
+    def _subject(self, column: TableColumn) -> str:
+        """Returns a column's name without its FMR and limit."""
         if all(column != block.mean_column for block in self.board.blocks):
-            return f"{self.display_name(column.dataset)} with {self.system_name(column)}{criterion}"
+            return f"{self.display_name(column.dataset)} with {self.system_name(column)}"
         if not self.board.has_block_per_recognizer:
-            return f"the mean{criterion}"
-        return f"the mean for {self.system_name(self.board.columns_behind(column)[0])}{criterion}"
+            return "the mean"
+        return f"the mean for {self.system_name(self.board.columns_behind(column)[0])}"
 
     @property
     def metric_name(self) -> str:
@@ -246,17 +289,14 @@ class TableLayout:
             system = "" if is_of_one_recognizer else self.system_name(column)
             lower = ", ".join(filter(None, (system, str(column.criterion))))
             headings.append(ColumnHeading(self.display_name(column.dataset), lower))
-        has_means = any(self.board.cells_in(each.mean_column) for each in self.board.blocks)
-        if has_means:
-            criteria = list(map(str, self.board.criteria))
-            headings += [mean._replace(lower=each) for mean in MEAN_HEADINGS for each in criteria]
+        criteria = list(map(str, self.board.criteria))
+        headings += [mean._replace(lower=each) for mean in MEAN_HEADINGS for each in criteria]
 
         rows = []
         for scorer in self.board.scorers:
             texts = [self._cell_text(scorer, column) for column in columns]
-            if has_means:
-                texts += [self._cell_text(scorer, block.mean_column) for block in blocks]
-                texts += [self._mean_rank_text(scorer, block) for block in blocks]
+            texts += [self._cell_text(scorer, block.mean_column) for block in blocks]
+            texts += [self._mean_rank_text(scorer, block) for block in blocks]
             if any(text.value != MISSING for text in texts):
                 rows.append(self.row_name(scorer, columns)._replace(cells=texts))
         title = f"Recogniser: {systems.pop()}" if is_of_one_recognizer else ""

@@ -189,11 +189,12 @@ class Leaderboard:
         }
 
     def results_of(self, scorer: str) -> dict[ScorerResult, TableColumn]:
-        """Returns all the results in a row, each with its column."""
+        """Returns all the results in a row, each with its column, and followed by its repeats."""
         return {
             result: column
             for column in self.columns
-            for result in self.results.get((scorer, column), ())
+            for kept in self.results.get((scorer, column), ())
+            for result in (kept, *kept.repeats)
         }
 
     def columns_behind(self, column: TableColumn) -> list[TableColumn]:

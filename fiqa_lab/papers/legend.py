@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from math import isfinite
 
 from fiqa_lab.metrics.multiple_testing import SIGNIFICANCE_LEVEL
+from fiqa_lab.papers.columns import TableColumn
+from fiqa_lab.papers.grouping import group_by
 from fiqa_lab.papers.layout import (
     ADVANTAGE_MARK,
     PAUC_SCALE,
@@ -17,12 +19,14 @@ from fiqa_lab.papers.layout import (
     TableLayout,
     TableText,
 )
-from fiqa_lab.papers.verdicts import BEST, TIED, UNTESTED, WORSE
+from fiqa_lab.papers.verdicts import BEST, TIED, UNTESTED, WORSE, WhyUntested
 from fiqa_lab.report.wording import MISSING, discard_unit, join_names
 from fiqa_lab.studies.quality import POOR_VERIFICATION
 
 #: The most columns that a sentence lists by name.
 MAX_COLUMNS_NAMED = 4
+#: A sentence about more scorers than this names the other scorers instead, if those are fewer.
+MAX_SCORERS_NAMED = 4
 
 
 def results_text(layout: TableLayout, with_intervals: bool, best_mark: str = "Bold") -> TableText:
@@ -77,7 +81,7 @@ def legend(layout: TableLayout, with_intervals: bool, best_mark: str = "Bold") -
 
 def _poor_verification_entries(layout: TableLayout) -> Iterator[str]:
     """Yields the caution on the columns whose recogniser may be set up wrongly, if any."""
-    titles = [layout.column_title(column) for column in layout.board.poor_columns]
+    titles = layout.column_titles(layout.board.poor_columns)
     if titles:
         yield (
             f"Caution: verification is poor in {join_names(titles, len(titles))}. Before anything "
@@ -130,14 +134,33 @@ def _criterion_noun(layout: TableLayout) -> str:
 
 
 def _why_untested(layout: TableLayout) -> Iterator[str]:
-    """Yields a sentence for each reason why cells are untested, with the columns that it is for."""
-    reasons = layout.board.untested_columns()
-    for why, columns in reasons.items():
-        where = ""
-        if len(reasons) > 1:
-            titles = map(layout.column_title, columns)
-            where = f" in {join_names(titles, MAX_COLUMNS_NAMED)}"
-        yield f"No test was possible{where}, because {why.cause}."
+    """Yields a sentence for each reason why cells are untested, which says which cells they are."""
+    board = layout.board
+    all_columns = {column for _, column in board.cells}
+    for why, columns in board.untested_columns().items():
+        whose = {column: _untested_scorers(layout, column, why) for column in columns}
+        places = []
+        for alike in group_by(columns, whose.get):
+            place = whose[alike[0]]
+            if set(alike) != all_columns:
+                place += f" in {join_names(layout.column_titles(alike), MAX_COLUMNS_NAMED)}"
+            places.append(place)
+        yield f"No test was possible{', or'.join(places)}, because {why.cause}."
+
+
+def _untested_scorers(layout: TableLayout, column: TableColumn, why: WhyUntested) -> str:
+    """Returns words such as " for norm", or ``""`` if the reason holds for the whole column."""
+    reasons = {
+        layout.display_name(scorer): cell.why_untested
+        for scorer, cell in layout.board.cells_in(column).items()
+    }
+    untested = [name for name, reason in reasons.items() if reason is why]
+    others = [name for name in reasons if name not in untested]
+    if not others:
+        return ""
+    if len(untested) > max(len(others), MAX_SCORERS_NAMED):
+        return f" for any scorer but {join_names(others, len(others))}"
+    return f" for {join_names(untested, len(untested))}"
 
 
 def _recognizer_entries(layout: TableLayout) -> Iterator[str]:
@@ -155,6 +178,8 @@ def _recognizer_entries(layout: TableLayout) -> Iterator[str]:
             "Where an epoch was chosen with a recogniser, that recogniser taught the scorer "
             "nothing, but its errors decided which epoch was kept, which may be an advantage too."
         )
+    if any(use.is_published for use in uses):
+        yield "Published weights are the method's public release, not a training by fiqa_lab."
     if any(use.is_unknown for use in uses):
         yield "Where the recogniser is unknown, no record says what the scorer was trained with."
     if any(map(layout.board.is_third_party, layout.board.scorers)):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from fiqa_lab.papers.layout import CellText, TableSection
@@ -39,7 +40,15 @@ def page_parts(sections: list[TableSection]) -> Iterator[PagePart]:
     medium = Medium(PAGE_TABLE_WIDTH, PAGE_COLUMN_GAP, bold_width, cell_width)
     for title, part in titled_parts(sections, medium):
         width = part.label_width + sum(part.widths) + PAGE_COLUMN_GAP * len(part.widths)
-        yield PagePart(title, part, fits_phone=width <= PHONE_TABLE_WIDTH)
+        (section,) = part.sections
+        headings = [each._replace(lower=_tie_numbers(each.lower)) for each in section.headings]
+        tied = part._replace(sections=[replace(section, headings=headings)])
+        yield PagePart(title, tied, fits_phone=width <= PHONE_TABLE_WIDTH)
+
+
+def _tie_numbers(heading: str) -> str:
+    """Returns a heading in which a line cannot end between "FMR" or "limit" and its number."""
+    return re.sub(r"\b(FMR|limit) (?=\d)", "\\1\N{NO-BREAK SPACE}", heading)
 
 
 def unbreakable_pieces(text: str) -> list[str]:

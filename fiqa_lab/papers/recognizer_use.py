@@ -13,7 +13,7 @@ files are asked. Published weights and imported scores record nothing.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -42,6 +42,9 @@ COLUMNS_RECOGNIZER = "each column's recogniser"
 
 #: A checkpoint's field ``provenance``: its recognisers, its teachers, its seed and so on.
 Provenance = Mapping[str, Any]
+#: The scorers whose YAML file says where their weights are published, by name. Each has the SHA-256
+#: of those weights, if that is known.
+PublishedWeights = Mapping[str, str | None]
 
 
 class _Network(NamedTuple):
@@ -76,6 +79,7 @@ class RecognizerUse:
         epoch_chosen_with: The recogniser that only chose its best epoch, or ``""``.
         is_unknown: Whether it is a trained network that does not say what it was trained with.
         knows_column: Whether any of those recognisers is that of the cell's column.
+        is_published: Whether the scorer ran the weights that its authors publish.
     """
 
     reads: str = ""
@@ -83,6 +87,7 @@ class RecognizerUse:
     epoch_chosen_with: str = ""
     is_unknown: bool = False
     knows_column: bool = False
+    is_published: bool = False
 
     def __str__(self) -> str:
         """Returns words such as "reads arcface", or ``""`` if no recogniser is involved."""
@@ -108,12 +113,15 @@ def row_description(uses: Sequence[RecognizerUse]) -> str:
     """
     descriptions = list(dict.fromkeys(filter(None, map(str, uses))))
     if len(descriptions) > 1 and all(use.reads and use.knows_column for use in uses):
-        return f"{READS} {COLUMNS_RECOGNIZER}"
-    return ", or ".join(descriptions)
+        descriptions = [f"{READS} {COLUMNS_RECOGNIZER}"]
+    words = ", or ".join(descriptions)
+    if uses and all(use.is_published for use in uses):
+        return "; ".join(filter(None, (PUBLISHED_WEIGHTS, words)))
+    return words
 
 
 def recognizer_uses(
-    cells: ResultsByCell, new_names: Mapping[str, str]
+    cells: ResultsByCell, new_names: Mapping[str, str], published: PublishedWeights
 ) -> dict[tuple[str, TableColumn], RecognizerUse]:
     """Returns the recognisers behind each cell, by its row and its column.
 
@@ -159,12 +167,32 @@ def recognizer_uses(
             )
         else:
             uses[scorer, column] = RecognizerUse(is_unknown=_may_have_a_recognizer(result))
+    for cell, results in cells.items():
+        if all(_has_published_weights(result, published) for result in results):
+            uses[cell] = replace(uses[cell], is_published=True)
     return uses
+
+
+def _has_published_weights(result: ScorerResult, published: PublishedWeights) -> bool:
+    """Returns whether the study's record says that the scorer ran its authors' published file.
+
+    The checksum decides. Without one, the user must have named no file, so that the scorer took the
+    one that its YAML file names, and that must not be a checkpoint that fiqa_lab trained.
+    """
+    if result.fingerprint.name not in published:
+        return False
+    checksum = published[result.fingerprint.name]
+    weights = _weights_hash(result.fingerprint)
+    if checksum and weights:
+        return weights == checksum
+    is_default_file = "weights" in result.settings and not result.settings["weights"]
+    is_trained_here = result.recipe or result.scorer in result.study.results.trained_by
+    return is_default_file and not is_trained_here
 
 
 def recognizer_names(cells: ResultsByCell) -> set[str]:
     """Returns the names of the recognisers that the rows mention, which the user may change."""
-    uses = recognizer_uses(cells, {}).values()
+    uses = recognizer_uses(cells, {}, {}).values()
     names = {name for use in uses for name in (use.reads, *use.trained_with, use.epoch_chosen_with)}
     return names - {""}
 

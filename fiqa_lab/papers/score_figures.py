@@ -260,6 +260,7 @@ def strip_figures(dataset: str, strips: list[LabelledStrip]) -> Iterator[Figure]
             ax.vlines(borders, 0, 1, "white", linewidth=1, transform=ax.transAxes)
             spec = score_format(np.array(strip.scores))
             for centre, score in zip(centres, strip.scores, strict=True):
-                text = format_number(score, spec)
+                # Without the exponent's leading zero, as in 1.98e-7, neighbours do not touch.
+                text = format_number(score, spec).replace("e-0", "e-").replace("e+0", "e")
                 _add_text(figure, left + centre, top + face_side + 0.02, text, **small)
         yield figure

@@ -7,8 +7,9 @@ Faces are personal data. So the strips go into a folder of their own, and the co
 links to them: sent on alone, it shows no face.
 """
 
+import re
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,9 +21,15 @@ from fiqa_lab.data.tables import write_table
 from fiqa_lab.errors import first_few
 from fiqa_lab.formats import face_strips
 from fiqa_lab.formats.face_strips import StripKey
-from fiqa_lab.papers.collect import StoredStudy
+from fiqa_lab.papers.collect import ScorerResult, StoredStudy
 from fiqa_lab.papers.correlations import correlations_by_dataset
-from fiqa_lab.papers.figures import PRINT_SETTINGS, distinct_file_names, save_pages
+from fiqa_lab.papers.figures import (
+    POINTS_PER_INCH,
+    PRINT_SETTINGS,
+    TEXT_COLUMN_WIDTH,
+    distinct_file_names,
+    save_pages,
+)
 from fiqa_lab.papers.layout import TableLayout
 from fiqa_lab.papers.plain_text import as_markdown
 from fiqa_lab.papers.score_figures import (
@@ -47,11 +54,13 @@ class ScorePicture(NamedTuple):
     Attributes:
         path: Its files' path from the page, without the suffix.
         source: The address of its picture.
+        is_wide: Whether it is wider than one column of a paper, and so than a phone.
     """
 
     title: str
     path: str
     source: str
+    is_wide: bool
 
 
 class _PlannedFigure(NamedTuple):
@@ -84,17 +93,16 @@ class ScoreResults:
             self._gather_strips()
 
     def _gather_strips(self) -> None:
-        """Takes each scorer's strip from the study of its first seed, like its distribution."""
-        studies = {each.runs[0].result.study for each in self.sets}
-        stored = {study: face_strips.load(study.folder) for study in studies}
+        """Takes each scorer's strip from a study of its first seed, like its distribution."""
+        strips_in = cache(face_strips.load)
         for each in self.sets:
-            result = each.runs[0].result
-            key = StripKey(result.scorer, result.input_recognizer, result.input_aligner)
-            strip = stored[result.study].get(key)
+            results = each.runs[0].results
+            stored = (strips_in(result.study.folder).get(_strip_key(result)) for result in results)
+            strip = next(filter(None, stored), None)
             if strip:
                 self.strips.setdefault(each.dataset, []).append(LabelledStrip(each.label, strip))
-            elif result.input_aligner:  # Otherwise the data set has no images.
-                self._without_faces[result.study] = None
+            elif results[0].input_aligner:  # Otherwise the data set has no images.
+                self._without_faces |= dict.fromkeys(result.study for result in results)
 
     @property
     def has_several_seeds(self) -> bool:
@@ -156,9 +164,10 @@ class ScoreResults:
             for name in names:
                 path = f"{figure.subfolder}/{name}"
                 source = f"{path}.svg"
+                svg = (folder / source).read_bytes()
                 if figure.subfolder != FACES_FOLDER:
-                    source = data_uri((folder / source).read_bytes(), "image/svg+xml")
-                picture = ScorePicture(figure.title, path, source)
+                    source = data_uri(svg, "image/svg+xml")
+                picture = ScorePicture(figure.title, path, source, _is_wide(svg))
                 pictures.setdefault(figure.kind, []).append(picture)
         return pictures
 
@@ -179,6 +188,16 @@ class ScoreResults:
             name = f"strips_{datasets.index(dataset) + 1}_{ending_of[dataset]}"
             pages = strip_figures(dataset, strips)
             yield _PlannedFigure("faces", name, f"Faces of {dataset} by score", pages, FACES_FOLDER)
+
+
+def _is_wide(svg: bytes) -> bool:
+    """Returns whether an SVG file from Matplotlib is wider than one column of a paper."""
+    width = re.search(rb'<svg [^>]*width="([\d.]+)pt"', svg)
+    return width is not None and float(width[1]) > TEXT_COLUMN_WIDTH * POINTS_PER_INCH
+
+
+def _strip_key(result: ScorerResult) -> StripKey:
+    return StripKey(result.scorer, result.input_recognizer, result.input_aligner)
 
 
 def _folders(studies: Iterable[StoredStudy]) -> str:

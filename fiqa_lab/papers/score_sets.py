@@ -23,9 +23,14 @@ CSV_PERCENTILES = (1, 5, 25, 50, 75, 95, 99)
 
 
 class ScoredRun(NamedTuple):
-    """A result, and the scores behind it by the images' names, with NaN where there is none."""
+    """A scorer's scores of a data set, for one combination of seeds.
 
-    result: ScorerResult
+    Attributes:
+        results: All the results that rest on these scores, in any study.
+        scores: The scores by the images' names, with NaN where there is none.
+    """
+
+    results: list[ScorerResult]
     scores: pd.Series
 
 
@@ -55,18 +60,22 @@ class ScoreSet:
 def gather_score_sets(layout: TableLayout) -> tuple[list[ScoreSet], list[StoredStudy]]:
     """Returns the sets in the order of the table's rows, and the studies that lack their scores.
 
-    A copy for sharing has no scores of single images, and a user may have deleted the file.
+    A copy for sharing has no scores of single images, and a user may have deleted the file. Such a
+    study is not named if another study has the same scores.
     """
     board = layout.board
-    results = [result for cell in board.results.values() for result in cell]
+    results = [result for scorer in board.scorers for result in board.results_of(scorer)]
+    by_study = group_by(results, lambda result: result.study)
     scores_of: dict[ScorerResult, pd.Series] = {}
-    lacking = []
-    for of_study in group_by(results, lambda result: result.study):
-        found = _read_scores(of_study)
-        scores_of |= found
-        if not found:
-            lacking.append(of_study[0].study)
+    for of_study in by_study:
+        scores_of |= _read_scores(of_study)
     sets = [each for scorer in board.scorers for each in _sets_of(scorer, layout, scores_of)]
+    covered = {result for each in sets for run in each.runs for result in run.results}
+    lacking = [
+        of_study[0].study
+        for of_study in by_study
+        if scores_of.keys().isdisjoint(of_study) and not covered.issuperset(of_study)
+    ]
     return sets, lacking
 
 
@@ -90,37 +99,44 @@ def _sets_of(
 ) -> Iterator[ScoreSet]:
     """Yields a row's sets: one for each data set, recogniser that it reads, and aligner."""
     column_of = layout.board.results_of(scorer)
-    results = [result for result in column_of if result in scores_of]
-    results = [result for result in results if scores_of[result].notna().any()]
-    reads = {result: layout.recognizer_read(scorer, column_of[result]) for result in results}
-    for same_input in group_by(results, lambda result: (column_of[result].dataset, reads[result])):
+    reads = {result: layout.recognizer_read(scorer, column) for result, column in column_of.items()}
+    runs = []
+    for twins in group_by(
+        column_of,
+        lambda each: (column_of[each].dataset, reads[each], each.input_aligner, each.seeds),
+    ):
+        stored = [scores_of[result] for result in twins if result in scores_of]
+        fullest = max(stored, key=pd.Series.count, default=None)
+        if fullest is not None and fullest.count():
+            runs.append(ScoredRun(twins, fullest))
+    run_of = {run.results[0]: run for run in runs}
+    for same_input in group_by(run_of, lambda result: (column_of[result].dataset, reads[result])):
         by_aligner = group_by(same_input, lambda result: result.input_aligner)
         for same_scores in by_aligner:
             first = same_scores[0]
             details = []
-            if len(set(reads.values())) > 1:
+            if len({reads[result] for result in run_of}) > 1:
                 details.append(f"reads {reads[first]}")
             if len(by_aligner) > 1:
                 details.append(f"aligner {first.input_aligner}")
             label = layout.display_name(scorer)
             if details:
                 label += f": {', '.join(details)}"
-            distinct = [repeats[0] for repeats in group_by(same_scores, lambda each: each.seeds)]
-            distinct.sort(key=lambda result: [seed or 0 for seed in result.seeds])
-            runs = [ScoredRun(result, scores_of[result]) for result in distinct]
-            yield ScoreSet(label, layout.display_name(column_of[first].dataset), runs)
+            same_scores.sort(key=lambda result: [seed or 0 for seed in result.seeds])
+            dataset = layout.display_name(column_of[first].dataset)
+            yield ScoreSet(label, dataset, [run_of[result] for result in same_scores])
 
 
 def distributions_frame(sets: list[ScoreSet]) -> pd.DataFrame:
     """Returns the content of ``distributions.csv``: a row for each scorer, data set and seed."""
     records = []
     for each in sets:
-        for result, scores in each.runs:
+        for results, scores in each.runs:
             record = {
                 "scorer": each.label,
                 "dataset": each.dataset,
-                "seed": result.seeds.evaluation,
-                "train_seed": result.seeds.training,
+                "seed": results[0].seeds.evaluation,
+                "train_seed": results[0].seeds.training,
                 "images": scores.count(),
                 "without_score": scores.isna().sum(),
                 "mean": scores.mean(),

@@ -1,20 +1,31 @@
 """Splits a table that is too wide for its page or screen into parts, to stand one below another.
 
 Every part repeats the first column, which names the scorers (face quality methods), and has some of
-the other columns. Headings and names may take several lines, but a value is never broken.
+the other columns. Headings and names may take several lines, but a value is never broken. The
+columns of one data set stay in one part if they fit.
 """
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import NamedTuple
 
-from fiqa_lab.papers.layout import MEAN_HEADINGS, SCORER_HEADING, CellText, TableSection
+from fiqa_lab.papers.layout import (
+    MEAN_HEADINGS,
+    SCORER_HEADING,
+    CellText,
+    ColumnHeading,
+    TableSection,
+)
 from fiqa_lab.report.text_width import Measure
 
 #: A long heading widens its column, so that it takes about this many lines and no more.
 HEADING_LINES = 3
 #: A heading is not wrapped if it takes no more than this share of the width.
 SHORT_HEADING_SHARE = 0.14
+#: Nor is a phrase in a heading, such as "FMR 0.001,", if it takes no more than this share.
+SHORT_PHRASE_SHARE = 0.15
 #: Long names may claim this share of the width, before the columns of values get theirs.
 NAMES_SHARE = 0.25
 
@@ -79,6 +90,10 @@ def split_table(sections: Sequence[TableSection], medium: Medium) -> list[TableP
     least_widths = []
     for heading, cell_width in zip(headings, cell_widths, strict=True):
         wanted = max(widest_word(heading), widest(heading) / HEADING_LINES)
+        phrases = map(medium.measure, re.split("(?<=,) ", heading.lower))
+        wanted = max(
+            [wanted, *(each for each in phrases if each <= SHORT_PHRASE_SHARE * medium.width)]
+        )
         if widest(heading) <= SHORT_HEADING_SHARE * medium.width:
             wanted = widest(heading)
         least_widths.append(max(cell_width, min(wanted, room - label_width)))
@@ -86,10 +101,13 @@ def split_table(sections: Sequence[TableSection], medium: Medium) -> list[TableP
     # 2. Share the columns out among the parts.
     room_for_columns = medium.width - label_width
     needs = [width + medium.gap for width in least_widths]
-    if tuple(headings[-2:]) == MEAN_HEADINGS and sum(needs[-2:]) <= room_for_columns:
-        needs[-2:] = [sum(needs[-2:])]  # these two stay together
-    spans = _even_spans(needs, room_for_columns)
-    spans[-1] = slice(spans[-1].start, None)
+    runs = _inseparable_runs(headings, needs, room_for_columns)
+    spans = [
+        slice(runs[span][0][0], runs[span][-1][-1] + 1)
+        for span in _even_spans(
+            [sum(needs[index] for index in run) for run in runs], room_for_columns
+        )
+    ]
     spare_room = [
         max(0, room_for_columns - sum(least_widths[span]) - medium.gap * len(headings[span]))
         for span in spans
@@ -98,16 +116,41 @@ def split_table(sections: Sequence[TableSection], medium: Medium) -> list[TableP
     # 3. Give the spare room to the names, which are equally wide in all parts, and then to the
     # headings.
     for_label = min(*spare_room, max(0, widest(labels) - label_width))
-    parts = []
+    parts: list[TablePart] = []
     for span, spare in zip(spans, spare_room, strict=True):
         for_heading = (spare - for_label) / len(headings[span])
         widths = [
             max(least, min(least + for_heading, widest(heading)))
             for least, heading in zip(least_widths[span], headings[span], strict=True)
         ]
-        narrowed = [section.with_columns(span) for section in sections]
+        narrowed = [section.with_columns(range(span.start, span.stop)) for section in sections]
+        if parts:  # A triangle of values has blank rows, which only the first part needs to name.
+            narrowed = list(map(_without_blank_rows, narrowed))
         parts.append(TablePart(narrowed, label_width + for_label, widths))
     return parts
+
+
+def _without_blank_rows(section: TableSection) -> TableSection:
+    rows = [row for row in section.rows if any(cell.value for cell in row.cells)]
+    return replace(section, rows=rows)
+
+
+def _inseparable_runs(
+    headings: Sequence[ColumnHeading], widths: list[float], room: float
+) -> list[list[int]]:
+    """Returns the indices of the columns, in runs that each fit the room and are to stay together.
+
+    A run has the columns below one upper heading, such as a data set's, or an even share of them if
+    they are too wide. All the means and mean ranks form one run if they fit.
+    """
+    runs = []
+    for _, neighbours in groupby(range(len(headings)), lambda index: headings[index].upper):
+        indices = list(neighbours)
+        runs += [indices[span] for span in _even_spans([widths[each] for each in indices], room)]
+    last_headings = tuple(ColumnHeading(headings[run[0]].upper) for run in runs[-2:])
+    if last_headings == MEAN_HEADINGS and sum(widths[runs[-2][0] :]) <= room:
+        runs[-2:] = [runs[-2] + runs[-1]]
+    return runs
 
 
 def _even_spans(widths: list[float], room: float) -> list[slice]:

@@ -6,6 +6,7 @@ has either one section of rows, or a titled section for each recogniser.
 
 A table that is too wide for the page is split into *parts*, which stand one below another. LaTeX
 does not break a float across pages, so parts that are too long for one page go into several floats.
+The legend follows the last part.
 
 The names in the table come from users, so they are escaped: whatever a name holds, it is printed as
 text and never run as a command.
@@ -166,7 +167,8 @@ def _text_width(text: str) -> float:
 
 def latex_table(layout: TableLayout, with_intervals: bool, text_width: float) -> str:
     """Returns the table of results as LaTeX, for a page whose text is so many centimetres wide."""
-    return as_latex(results_text(layout, with_intervals), text_width, "tab:fiqa")
+    table = results_text(layout, with_intervals)._replace(sections=layout.aligned_sections)
+    return as_latex(table, text_width, "tab:fiqa")
 
 
 def as_latex(table: TableText, text_width: float, label: str) -> str:
@@ -193,14 +195,16 @@ def as_latex(table: TableText, text_width: float, label: str) -> str:
     caption_text = table.caption
     legend_text = " ".join(table.legend)
     line_width = min(width, PAGE_COLUMN_WIDTH) if is_narrow else width
-    text_height = math.ceil(CAPTION_SCALE * _text_width(caption_text) / line_width)
-    text_height += math.ceil(_text_width(legend_text) / line_width)
-    first, *later = _fill_floats(parts, with_intervals, LINES_PER_FLOAT - text_height)
+    caption_height = math.ceil(CAPTION_SCALE * _text_width(caption_text) / line_width)
+    legend = _Block(
+        f"\\parbox{{\\linewidth}}{{\\raggedright {escape_latex(legend_text)}}}",
+        math.ceil(_text_width(legend_text) / line_width),
+    )
+    first, *later = _fill_floats(parts, legend, with_intervals, LINES_PER_FLOAT - caption_height)
 
     environment = "table" if is_narrow else "table*"
     title = escape_latex(caption_text).replace(r"AUC\_N", r"AUC$_\mathrm{N}$")
-    below = f"\\parbox{{\\linewidth}}{{\\raggedright {escape_latex(legend_text)}}}"
-    floats = [_float(environment, f"\\caption{{{title}}}\n\\label{{{label}}}", [*first, below])]
+    floats = [_float(environment, f"\\caption{{{title}}}\n\\label{{{label}}}", first)]
     # This is no \caption, which would give the same table another number.
     continued = rf"\centering\tablename~\ref{{{label}}}, continued\par"
     floats += [_float(environment, continued, tabulars) for tabulars in later]
@@ -228,15 +232,17 @@ def _float(environment: str, caption_source: str, contents: list[str]) -> str:
     return "\n".join(lines)
 
 
-def _fill_floats(parts: list[TablePart], with_intervals: bool, room: float) -> list[list[str]]:
-    """Returns the ``tabular`` environments of each float.
+def _fill_floats(
+    parts: list[TablePart], legend: _Block, with_intervals: bool, room: float
+) -> list[list[str]]:
+    """Returns the ``tabular`` environments of each float, with the legend after the last.
 
     A part that does not fit into the rest of a float starts the next one. If it is too long even
     for that, or is the first part, it is cut, between two sections if possible, and its
     headings are repeated.
 
     Args:
-        room: The lines that the first float has beside its caption and legend.
+        room: The lines that the first float has beside its caption.
     """
     floats: list[list[str]] = [[]]
     for part in parts:
@@ -258,6 +264,9 @@ def _fill_floats(parts: list[TablePart], with_intervals: bool, room: float) -> l
             if rows:
                 floats.append([])
                 room = LINES_PER_FLOAT - CAPTION_SCALE
+    if legend.height > room:
+        floats.append([])
+    floats[-1].append(legend.source)
     return floats
 
 
