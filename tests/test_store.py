@@ -115,7 +115,8 @@ def test_training_hashes_each_file_once(run, people, monkeypatch):
         photos.Photos, "_hash", lambda self, name: hashed.update([name]) or original(self, name)
     )
     words = "dataset=folder", f"dataset.root={people}", "recognizer=tiny", "model.epochs=1"
-    run("train", "model=faceqnet", "model.views=1", *words, "out=o")
+    # Without a cache, no hash is remembered from an earlier test.
+    run("train", "model=faceqnet", "model.views=1", *words, "cache=false", "out=o")
     assert list(hashed.values()) == [1] * 36
 
 

@@ -68,7 +68,7 @@ steps:
     scorer.pcnet.weights: ${out}/models/once/pcnet/model.ckpt
     scorer.pfe.weights: ${out}/models/once/pfe/model.ckpt
     scorer.rankiqa.weights: ${out}/models/once/rankiqa/model.ckpt
-    scorer.faceqnet.weights: ${out}/models/taught/faceqnet/model.ckpt
+    scorer.faceqnet.weights: ${out}/models/taught/model.ckpt
     scorer.lightqnet_trained.weights: ${out}/models/once/lightqnet/model.ckpt
     scorer.diffiqa_r.weights: ${out}/models/once/diffiqa_r/model.ckpt
     scorer.ediffiqa.weights: ${out}/models/once/ediffiqa/model.ckpt
