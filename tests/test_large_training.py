@@ -24,10 +24,12 @@ from fiqa_lab.config import checks
 from fiqa_lab.config.options import TrainOptions
 from fiqa_lab.core.hash_list import HashList
 from fiqa_lab.core.media import stamps
+from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data import dataset as dataset_module
 from fiqa_lab.data.readers import recordio
 from fiqa_lab.models import loading, sdd
 from fiqa_lab.models.examples import Crops
+from fiqa_lab.models.shared.face_table import FaceTable
 from fiqa_lab.nets.engine import to_tensor
 from fiqa_lab.pipeline import disk_array, stages
 from fiqa_lab.pipeline.photos import Photos
@@ -110,10 +112,13 @@ def small_blocks(monkeypatch):
         "pipeline.stages.CACHE_READ_SIZE": 64,
         "pipeline.photos.HASHES_AT_ONCE": 64,
         "pipeline.copies.MAX_IMAGES_FOR_FULL_SEARCH": 0,
+        "models.shared.face_table.ROWS_PER_PART": 200,
         "models.sdd.PAIRS_PER_PASS": 1000,
         "models.sdd.PAIRS_PER_BLOCK": 64,
     }.items():
         monkeypatch.setattr(f"fiqa_lab.{name}", size)
+    # A full collection of garbage for each small part would take most of the time.
+    monkeypatch.setattr("fiqa_lab.models.shared.embedding.release_freed_memory", lambda: None)
 
 
 def prepared(*words):
@@ -306,9 +311,52 @@ def test_an_image_takes_a_few_hundred_bytes(model, crops, small_blocks, tmp_path
     assert (peak_bytes(1500) - peak_bytes(500)) / 1000 < 700
 
 
+def test_a_view_takes_under_a_hundred_bytes(crops, small_blocks):
+    def held_bytes(views):
+        prepare = prepared("model=pcnet", f"model.views={views}", *crops, "cache=false")
+        gc.collect()
+        tracemalloc.start()
+        model = prepare()
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert len(model.examples) == IMAGES * (views + 1)
+        return held
+
+    prepared("model=pcnet", *crops, "cache=false")()  # This makes every import.
+    assert (held_bytes(6) - held_bytes(1)) / (5 * IMAGES) < 100
+
+
+def test_rows_made_on_demand_are_those_of_the_whole_data_set(crops, small_blocks):
+    examples = prepared("model=pcnet", "model.views=2", *crops)().examples
+    dataset = examples.dataset
+    photos = Photos(dataset)
+    views = np.arange(len(examples)) // IMAGES
+    assert photos.names == [f"{k}/{name}" for k, name in zip(views, examples.names, strict=True)]
+    assert examples.crops.table.rows_hash == content_hash(photos.digests.joined)
+    assert np.array_equal(examples.fault_strengths.any(1), views > 0)
+    rows = [0, IMAGES - 1, IMAGES, IMAGES + 200, -1]  # The views are embedded in three parts.
+    for row in rows:
+        assert np.array_equal(examples.crops.photo(row), photos.load(row))
+        assert np.array_equal(examples.crops.face(row).row, dataset.faces[row])
+    faces = to_tensor([examples.crops(row, 16) for row in rows], "cpu")
+    _, expected = examples.recognizer.embed(faces)
+    assert examples.embeddings[rows] == pytest.approx(expected.numpy(), abs=1e-4)
+
+
+def test_labels_that_are_written_in_parts_are_all_there(crops, small_blocks, run):
+    run("train", "model=lengths", "model.views=1", *crops, *SHORT, "out=out")
+    table = pd.read_csv("out/labels.csv", dtype={"image": str})
+    model = prepared("model=lengths", "model.views=1", *crops)()
+    assert list(table["image"]) == list(model.examples.names)
+    assert list(table["view"]) == [0] * IMAGES + [1] * IMAGES
+    assert np.array_equal(table["split"] == "validation", model.examples.held_out)
+    assert table["label"].to_numpy() == pytest.approx(model.labels)
+
+
 def test_a_worker_keeps_no_decoded_images(crops, monkeypatch):
     dataset = recordio.read("crops")
-    kept = Crops(Photos(dataset), None, None, memory_gb=1)
+    kept = Crops(FaceTable(dataset, None, None, views=0, seed=0), memory_gb=1)
     assert kept.photo(0) is kept.photo(0)
     monkeypatch.setattr("fiqa_lab.models.examples.get_worker_info", object)
     assert kept.photo(1) is not kept.photo(1)

@@ -21,6 +21,7 @@ from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.metrics.quantiles import QuantileRepair
 from fiqa_lab.models.shared import views
 from fiqa_lab.models.shared.costs import fault_costs, pose_costs
+from fiqa_lab.models.shared.face_table import FaceTable
 from fiqa_lab.models.swift_labels import nearness, ridge_regression
 from fiqa_lab.store import checkpoint
 
@@ -81,7 +82,8 @@ def test_a_view_shows_the_same_face_at_any_size(scale, portraits, monkeypatch):
     row = np.r_[found.box, 1, np.ravel(found.landmarks)].astype("f4")
     aligner = Aligner("", None)
     dataset = Dataset(pd.DataFrame({"image": ["a"]}), bytes, hashes=[content_hash(b"a")])
-    shown, strengths = views.with_views(dataset, row[None], aligner, 40, 0)
+    table = FaceTable(dataset, row[None], aligner, views=40, seed=0)
+    shown, strengths = table.dataset, table.fault_strengths
 
     def differences():
         clean = aligner.crop(photo, Face(row), 112).astype(float)

@@ -7,6 +7,7 @@ The state file holds the training's record: its settings, and the hashes of its 
 also names the training's run in MLflow, the service in which the metrics are logged.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -105,15 +106,16 @@ class WorkFolder:
             return self._killed.run_id
         return None
 
-    def require_same_data(self, labels: pd.DataFrame | None) -> None:
+    def require_same_data(self, labels: Iterable[pd.DataFrame]) -> None:
         """Raises ``UserError`` if the training to resume may have used other data than this one.
 
         This matters only if an old release of fiqa_lab started that training, as its record then
         has no hash of the data. In that case, the labels that it saved are compared with
-        ``labels``, which are those of the new training.
+        ``labels``, which are those of the new training, in parts. It may have none.
         """
-        if self._killed:
-            self._killed.require_same_data(labels)
+        if self._killed and self._killed.labels:
+            parts = list(labels)
+            self._killed.require_same_data(pd.concat(parts) if parts else None)
 
     def write_state(self, run: MlflowRun) -> None:
         """Creates the folder with its state file, which makes this training resumable."""

@@ -38,6 +38,7 @@ from fiqa_lab.formats.training import LABELS_FORMAT, TrainingRun
 from fiqa_lab.metrics.bias import MIN_PEOPLE
 from fiqa_lab.mlflow_model import log_model
 from fiqa_lab.models.model import AS_RECOGNIZER, Model
+from fiqa_lab.models.shared.face_table import in_parts
 from fiqa_lab.models.shared.influences import influences_on
 from fiqa_lab.models.shared.method import Method
 from fiqa_lab.models.shared.preparation import require_trainable
@@ -93,8 +94,7 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
         # The work folder holds the state of an unfinished run, from which it is resumed.
         work = WorkFolder(output, training, tracker.address, options.overwrite)
         model = method.model_for(dataset, options, kept_labels(out, training))
-        labels = _label_table(model) if method.labellers else None
-        work.require_same_data(labels)
+        work.require_same_data(_label_tables(model) if method.labellers else ())
         provenance = _provenance(cfg, training, method, model)
         _print_data_summary(model, provenance)
         if work.has_checkpoint:
@@ -107,7 +107,7 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
                 # tiny group of people would be as revealing, so it is not reported.
                 model.examples.least_reported_people = MIN_SHARED_PEOPLE
             _log_settings(mlflow_run, builder, training, method, provenance)
-            _save_config_and_labels(cfg, labels, provenance, output.draft, mlflow_run)
+            _save_config_and_labels(cfg, method, model, provenance, output.draft, mlflow_run)
             kept = train_model(model, work.path, mlflow_run)
             influences = influences_on(method, model, recipe, kept.epochs)
             save_model(
@@ -148,8 +148,8 @@ def _provenance(
     }
 
 
-def _label_table(model: Model) -> pd.DataFrame:
-    """Returns the table of ``labels.csv``, with the label of each training and validation face.
+def _label_tables(model: Model) -> Iterator[pd.DataFrame]:
+    """Yields ``labels.csv`` in parts, with the label of each training and validation face.
 
     The faces are all the images, and then any artificially degraded copies of them. The column
     ``view`` is 0 for an image, and k for the image's k-th copy.
@@ -158,21 +158,21 @@ def _label_table(model: Model) -> pd.DataFrame:
     # ``clean`` marks the original images. After them come all the first copies, then all the
     # second copies, and so on, so each block of ``image_count`` rows is one view.
     image_count = examples.clean.sum()
-    return pd.DataFrame(
-        {
-            "image": examples.image_names.array[examples.source],
-            "view": np.arange(len(examples)) // image_count,
-            "split": pd.Categorical.from_codes(
-                examples.held_out.astype(int), ["train", "validation"]
-            ),
-            "label": model.labels,
-        }
-    )
+    for rows in in_parts(np.arange(len(examples))):
+        yield pd.DataFrame(
+            {
+                "image": examples.image_names.array[examples.source[rows]],
+                "view": rows // image_count,
+                "split": np.where(examples.held_out[rows], "validation", "train"),
+                "label": model.labels[rows],
+            }
+        )
 
 
 def _save_config_and_labels(
     cfg: DictConfig,
-    labels: pd.DataFrame | None,
+    method: Method,
+    model: Model,
     provenance: dict[str, Any],
     folder: Path,
     mlflow_run: MlflowRun,
@@ -182,12 +182,13 @@ def _save_config_and_labels(
     ``labels.csv`` names each image, so it is logged only to a run that may hold personal data.
     """
     (folder / "config.yaml").write_text(config.as_text(cfg), encoding="utf-8")
-    if labels is not None:
-        write_table(labels, folder / "labels.csv")
+    if method.labellers:
+        for number, table in enumerate(_label_tables(model)):
+            write_table(table, folder / "labels.csv", append=number > 0)
         description = {"format": LABELS_FORMAT} | provenance
         (folder / "labels.json").write_text(json.dumps(description, indent=2) + "\n")
         title = f"Pseudo-labels of {cfg.model.name}"
-        save_label_histogram(labels["label"].to_numpy(), title, folder / "labels.png")
+        save_label_histogram(model.labels, title, folder / "labels.png")
     for path in folder.iterdir():
         if path.name != "labels.csv" or mlflow_run.takes_rows:
             mlflow_run.log_file(path)

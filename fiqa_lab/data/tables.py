@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Literal, NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
@@ -331,9 +331,15 @@ def split_words(line: str) -> list[str]:
     return re.findall(WORD, line)
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Writes a CSV file, in which numbers keep every digit and NaN is an empty cell."""
-    escape_formulas(table).to_csv(path, index=False, lineterminator="\n")
+def write_table(table: pd.DataFrame, path: Path, append: bool = False) -> None:
+    """Writes a CSV file, in which numbers keep every digit and NaN is an empty cell.
+
+    With ``append``, it adds the rows to a file that has their header already.
+    """
+    mode: Literal["a", "w"] = "a" if append else "w"
+    escape_formulas(table).to_csv(
+        path, mode=mode, header=not append, index=False, lineterminator="\n"
+    )
 
 
 def escape_formulas(table: pd.DataFrame) -> pd.DataFrame:

@@ -28,7 +28,7 @@ from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.shared.embedding import LazyEmbeddings
-from fiqa_lab.pipeline.photos import Photos
+from fiqa_lab.models.shared.face_table import FaceTable
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.pipeline.read_only import ReadOnlyArrays
 from fiqa_lab.recognizers.recognizer import Recognizer
@@ -59,21 +59,15 @@ class Crops:
     """Cuts the faces out of their photographs on demand: ``crops(row, size)`` gives one.
 
     Args:
-        photos: The photograph of each row.
-        faces: Where each row's face is in its photograph, ``[N, 15]``: a box, the detector's
-            confidence and five landmarks.
-        aligner: Decides how a face is cropped.
+        table: Gives each row's photograph and face, and the aligner that crops the face.
         memory_gb: How many gigabytes of decoded photographs to keep. A photograph that no longer
             fits is decoded anew whenever it is needed. A worker process that loads batches keeps
             none of its own, since it ends with the epoch.
     """
 
-    def __init__(
-        self, photos: Photos, faces: np.ndarray, aligner: Aligner, memory_gb: float
-    ) -> None:
-        self.photos = photos
-        self.faces = faces
-        self.aligner = aligner
+    def __init__(self, table: FaceTable, memory_gb: float) -> None:
+        self.table = table
+        self.aligner = table.aligner
         self._decoded: dict[int, np.ndarray] = {}
         self._free_bytes = memory_gb * 1e9
 
@@ -81,16 +75,20 @@ class Crops:
         """Returns the uncropped image of a row as RGB bytes, ``[H, W, 3]``."""
         image = self._decoded.get(row)
         if image is None:
-            image = self.photos.load(row)
+            image = self.table.load(row)
             size = image.nbytes + BYTES_PER_KEPT_IMAGE
             if size < self._free_bytes and not get_worker_info():
                 self._decoded[row] = image
                 self._free_bytes -= size
         return image.copy() if row in self._decoded else image  # The caller may draw on it.
 
+    def face(self, row: int) -> Face:
+        """Returns where the face is in ``photo(row)``."""
+        return Face(self.table.face(row))
+
     def __call__(self, row: int, size: int) -> np.ndarray:
         """Returns the face of a row as RGB bytes, ``[size, size, 3]``."""
-        return self.aligner.crop(self.photo(row), Face(self.faces[row]), size)
+        return self.aligner.crop(self.photo(row), self.face(row), size)
 
 
 @dataclass
@@ -130,13 +128,9 @@ class Examples:
             ``{"sex": ["female", "male"]}``.
         crops: Gives pixels. ``crops(row, size)`` is a row's face as RGB bytes,
             ``[size, size, 3]``.
-        fault_strengths: The strength of each kind of simulated damage in each row, from 0 to 1,
-            ``[N, kinds]``. The columns are in the order of ``TRAINING_FAULTS``, which is in
-            ``data/faults/training_faults.py``.
         dataset_number: If the run trains on several data sets at once, the index of the one that
             each row is from, ``[N]``. With a single data set, all are 0.
         dataset_names: The names of those data sets. With a single data set, the list is empty.
-        dataset: The same N rows as one ``Dataset``, on which a scorer can be run.
         options: The settings of the ``train`` command, such as ``seed``.
         counts: How many images and people were used or left out, by name. They are stored in the
             checkpoint, and a labeller may add its own.
@@ -163,10 +157,8 @@ class Examples:
     groups: dict[str, np.ndarray]
     group_names: dict[str, list[str]]
     crops: Crops
-    fault_strengths: np.ndarray
     dataset_number: np.ndarray
     dataset_names: list[str]
-    dataset: Dataset
     options: TrainOptions
     counts: dict[str, int]
     notes: list[str]
@@ -191,6 +183,19 @@ class Examples:
     def names(self) -> np.ndarray:
         """The name of each row's image, ``[N]``. A view has the name of its image."""
         return self.image_names.to_numpy()[self.source]
+
+    @property
+    def fault_strengths(self) -> np.ndarray:
+        """The strength of each kind of simulated damage in each row, from 0 to 1, ``[N, kinds]``.
+
+        The columns are in the order of ``TRAINING_FAULTS``, in ``data/faults/training_faults.py``.
+        """
+        return self.crops.table.fault_strengths
+
+    @property
+    def dataset(self) -> Dataset:
+        """The same N rows as one ``Dataset``, on which a scorer can be run."""
+        return self.crops.table.dataset
 
     @property
     def _main(self) -> LazyEmbeddings:
@@ -256,7 +261,8 @@ class Examples:
         if not self.clean.all():
             # The detector is not run on views. Each face's position in the undamaged image is used.
             aligner = aligner.on_given_faces()
-        pipeline = Pipeline(self.dataset.select(rows), self.options, embeddings_on_disk=True)
+        dataset = self.crops.table.select(np.flatnonzero(rows))
+        pipeline = Pipeline(dataset, self.options, embeddings_on_disk=True)
         # ``score`` only plans the work. It returns a function that gives the results after ``run``.
         read_outputs = pipeline.score(teacher.scorer, aligner)
         pipeline.run()
@@ -282,8 +288,11 @@ class Examples:
         if not self.options.cache:
             return compute()
         recognizers = [one.recognizer.fingerprint for one in self.embedded]
-        table = self.crops.photos.digests.joined, self.person.tobytes(), self.held_out.tobytes()
-        table_hashes = [content_hash(column).hex() for column in table]
+        table_hashes = [
+            self.crops.table.rows_hash.hex(),
+            content_hash(self.person.tobytes()).hex(),
+            content_hash(self.held_out.tobytes()).hex(),
+        ]
         return cached_array(
             cache_key("labels", *recognizers, self.crops.aligner.fingerprint),
             cache_key(table_hashes, self.options.seed, *settings).encode(),

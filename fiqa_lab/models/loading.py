@@ -151,26 +151,26 @@ class EpochOrder(Sampler[SampleKey]):
         return self.length // self.processes
 
     def __iter__(self) -> Iterator[SampleKey]:
-        positions = np.arange(len(self)) * self.processes + self.rank
         if self.probabilities is None:
-            rows = self._shuffled_rows(positions)
+            rows = self._shuffled_rows()
         else:
             rng = seeded_generator(self.seed, self.epoch)
-            drawn = rng.choice(self.rows, self.length, p=self.probabilities)
-            rows = drawn[positions]
-        return (
-            (self.epoch, int(position), int(row))
-            for position, row in zip(positions, rows, strict=True)
-        )
+            rows = rng.choice(self.rows, self.length, p=self.probabilities)
+        positions = range(self.rank, len(self) * self.processes, self.processes)
+        return ((self.epoch, position, int(rows[position])) for position in positions)
 
-    def _shuffled_rows(self, positions: np.ndarray) -> np.ndarray:
-        """Returns the rows that the stream of shuffles has at these positions of this epoch."""
-        shuffle_numbers, places = np.divmod(self.epoch * self.length + positions, len(self.rows))
-        rows = np.empty(len(positions), self.rows.dtype)
-        for number in np.unique(shuffle_numbers).tolist():
+    def _shuffled_rows(self) -> np.ndarray:
+        """Returns this epoch's stretch of the stream of shuffles, ``[length]``."""
+        number, start = divmod(int(self.epoch * self.length), len(self.rows))
+        rows = np.empty(self.length, self.rows.dtype)
+        filled = 0
+        while filled < self.length:
             shuffle = seeded_generator(self.seed, number).permutation(self.rows)
-            is_in_shuffle = shuffle_numbers == number
-            rows[is_in_shuffle] = shuffle[places[is_in_shuffle]]
+            taken = shuffle[start : start + self.length - filled]
+            rows[filled : filled + len(taken)] = taken
+            filled += len(taken)
+            number += 1
+            start = 0
         return rows
 
 

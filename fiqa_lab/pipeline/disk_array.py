@@ -7,6 +7,7 @@ time, by ``array[rows]`` or with ``row_blocks``, takes little memory however lar
 """
 
 import mmap
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -62,16 +63,44 @@ def stacked(blocks: Iterable[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
     Raises:
         UserError: If the disk is full.
     """
-    size = shape[0] * shape[1] * np.dtype(np.float32).itemsize
-    if size <= WINDOW_BYTES:
-        return np.concatenate(list(blocks), dtype=np.float32)
-    with private_file() as file:
-        for block in blocks:
-            write_all(file, np.asarray(block, np.float32).tobytes())
-        pages = mmap.mmap(file.fileno(), size)  # The file lasts as long as this mapping.
-    array = _DiskArray(shape, np.float32, pages)
-    array.pages = pages
-    return array
+    writer = ArrayWriter(shape)
+    for block in blocks:
+        writer.append(block)
+    return writer.finish()
+
+
+class ArrayWriter:
+    """Builds what ``stacked`` returns, for a caller that fills several arrays side by side.
+
+    Attributes:
+        shape: The shape of the whole array.
+    """
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.shape = shape
+        self._bytes = shape[0] * shape[1] * np.dtype(np.float32).itemsize
+        self._blocks: list[np.ndarray] = []
+        self._file = private_file() if self._bytes > WINDOW_BYTES else None
+        if self._file:
+            weakref.finalize(self, self._file.close)
+
+    def append(self, block: np.ndarray) -> None:
+        """Adds the next rows, and raises ``UserError`` if the disk is full."""
+        assert block.shape[1] == self.shape[1]
+        if self._file:
+            write_all(self._file, np.asarray(block, np.float32).tobytes())
+        else:
+            self._blocks.append(block)
+
+    def finish(self) -> np.ndarray:
+        """Returns the array, once all its rows have been added."""
+        if not self._file:
+            return np.concatenate(self._blocks, dtype=np.float32)
+        with self._file:
+            pages = mmap.mmap(self._file.fileno(), self._bytes)  # This keeps the file in being.
+        array = _DiskArray(self.shape, np.float32, pages)
+        array.pages = pages
+        return array
 
 
 class _DiskArray(np.ndarray):

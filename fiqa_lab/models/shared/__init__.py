@@ -6,8 +6,9 @@ goes through these modules in order:
 
 1. ``method.py`` defines ``Method``, which holds how to label the faces and which model to train.
    ``settings.py`` defines the settings that all methods share.
-2. ``preparation.py`` builds the table of training faces, and ``views.py`` adds artificially damaged
-   copies to it. ``embedding.py`` embeds them when a method first reads their embeddings.
+2. ``preparation.py`` builds the table of training faces, whose pixels ``face_table.py`` gives.
+   ``views.py`` makes its artificially damaged copies. ``embedding.py`` embeds the faces when a
+   method first reads their embeddings.
 3. ``equalize.py`` can adjust the quality labels, so that groups such as women and men get the same
    distribution of them. ``kept_labels.py`` keeps the labels for a run that is resumed.
 4. ``training.py`` trains, ``held_out.py`` validates, and ``saving.py`` writes the checkpoint.

@@ -129,8 +129,8 @@ def reason_costs(examples: Examples, labels: np.ndarray) -> np.ndarray:
     has_both_labels = np.isfinite(labels + image_labels)
     fit_on = ~examples.held_out & has_both_labels
     by_fault = fault_costs(examples.fault_strengths, np.nan_to_num(image_labels - labels), fit_on)
-    faces = examples.crops.faces  # each row's box, confidence and landmarks, [N, 15]
-    by_pose = pose_costs(faces[is_original], labels[is_original], fit_on[is_original])
+    faces = examples.crops.table.faces  # each image's box, confidence and landmarks
+    by_pose = pose_costs(faces, labels[is_original], fit_on[is_original])
     costs = dict(zip(TRAINING_FAULTS, by_fault.T, strict=True))
     # `by_pose` has a cost for each original image only, and a view takes its image's. The images
     # come first in the table, so the image in row 7 also has entry 7 of `by_pose`.

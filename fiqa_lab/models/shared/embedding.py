@@ -8,25 +8,27 @@ A method that learns from scratch may read no embedding at all. Then only the va
 embedded, as validation measures the recogniser's errors on them.
 """
 
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
 from fiqa_lab.config.options import TrainOptions
-from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import unit_length
+from fiqa_lab.models.shared.face_table import FaceTable, in_parts
 from fiqa_lab.pipeline.copies import near_copy_notes
-from fiqa_lab.pipeline.disk_array import row_blocks, stacked
+from fiqa_lab.pipeline.disk_array import ArrayWriter, row_blocks, stacked
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.pipeline.stages import EmbeddingStage, has_direction
 from fiqa_lab.process.arithmetic import full_precision
+from fiqa_lab.process.memory import release_freed_memory
 from fiqa_lab.recognizers.recognizer import Recognizer
 
 #: A stage of a pipeline that has run, and the rows of it to take.
@@ -42,81 +44,112 @@ class FaceEmbedder:
     """Runs recognisers on rows of the table of training faces.
 
     Attributes:
-        images: The table's images.
-        faces: Where the face is in each image, ``[images, 15]``.
+        table: The N rows: the images, and then any views.
         person: The number of each image's person, ``[images]``.
-        table: All N rows of the table: the images, and then any views.
-        aligner: Crops the faces.
         options: The settings of the ``train`` command.
         device: Where this process runs its networks.
         notes: The table's notes, to which those on near copies are added.
     """
 
-    images: Dataset
-    faces: np.ndarray
+    table: FaceTable
     person: np.ndarray
-    table: Dataset
-    aligner: Aligner
     options: TrainOptions
     device: torch.device
     notes: list[str]
 
-    def request_views(
-        self, recognizers: list[Recognizer], wanted: np.ndarray
-    ) -> tuple[Pipeline, list[EmbeddingStage]]:
-        """Returns a pipeline that will embed the views in a mask, ``[N]``, and its stages."""
-        pipeline = Pipeline(self.table.select(wanted), self.options, embeddings_on_disk=True)
-        # No detector runs: a view uses the face's position in its original image.
-        aligner = self.aligner.on_given_faces()
-        return pipeline, [pipeline.embed(recognizer, aligner) for recognizer in recognizers]
+    def embed_with_views(
+        self, recognizers: list[Recognizer], of_images: list[StageRows]
+    ) -> list["LazyEmbeddings"]:
+        """Embeds any views, together with any other processes, and returns all the embeddings.
 
-    def embed(self, recognizer: Recognizer, wanted: np.ndarray) -> np.ndarray:
-        """Returns the embeddings of the rows in a mask, ``[N]``, in the order of those rows.
+        Args:
+            recognizers: The recognisers, the main one first.
+            of_images: For each of them, where to find its embeddings of the images.
+        """
+        views = np.arange(len(self.table.images), len(self.table))
+        parts = chain([of_images], self._view_parts(recognizers, views, Pipeline.run))
+        arrays = _gathered(parts, len(self.table))
+        self.note_near_copies(arrays[0])
+        return [
+            LazyEmbeddings(recognizer, self, array)
+            for recognizer, array in zip(recognizers, arrays, strict=True)
+        ]
+
+    def embed(self, recognizer: Recognizer, rows: np.ndarray) -> np.ndarray:
+        """Returns the embeddings of these rows, which must be in rising order, ``[rows, D]``.
 
         This process does it alone, as it may be in the middle of training. PyTorch's random numbers
         are left as they were, so the training does not depend on when this happens.
         """
-        is_view = np.arange(len(wanted)) >= len(self.images)
-        wanted_images = wanted[~is_view]
-        requests = []
-        if wanted_images.any():
-            images = self.images.select(wanted_images)
-            pipeline = Pipeline(images, self.options, embeddings_on_disk=True)
-            stage = pipeline.embed(recognizer, self.aligner)
-            stage.detection.assume_faces(self.faces[wanted_images])
-            requests.append((pipeline, stage))
-        if wanted[is_view].any():
-            pipeline, (stage,) = self.request_views([recognizer], wanted & is_view)
-            requests.append((pipeline, stage))
         device = "cpu" if get_worker_info() else str(self.device)  # A forked worker has no GPU.
+        run = partial(Pipeline.run_alone, device=device)
+        images, views = np.split(rows, [rows.searchsorted(len(self.table.images))])
+        parts = chain(
+            self._image_parts(recognizer, images, run), self._view_parts([recognizer], views, run)
+        )
         with (
             full_precision(),
             torch.inference_mode(False),  # Validation turns it on, and ``run`` has it off.
             torch.no_grad(),
             torch.random.fork_rng(devices=[]),
         ):
-            for pipeline, _ in requests:
-                pipeline.run_alone(device)
-        return gathered([(stage, np.arange(len(stage.values))) for _, stage in requests])
+            return _gathered(parts, len(rows))[0]
+
+    def _image_parts(
+        self, recognizer: Recognizer, rows: np.ndarray, run: Callable[[Pipeline], None]
+    ) -> Iterator[list[StageRows]]:
+        """Embeds the images in these rows, if there are any, and yields them as one part."""
+        if len(rows):
+            table = self.table
+            images = table.images.select(np.isin(np.arange(len(table.images)), rows))
+            pipeline = Pipeline(images, self.options, embeddings_on_disk=True)
+            stage = pipeline.embed(recognizer, table.aligner)
+            stage.detection.assume_faces(table.faces[rows])
+            run(pipeline)
+            yield [(stage, np.arange(len(rows)))]
+
+    def _view_parts(
+        self, recognizers: list[Recognizer], rows: np.ndarray, run: Callable[[Pipeline], None]
+    ) -> Iterator[list[StageRows]]:
+        """Embeds the views in these rows a part at a time, and yields each recogniser's result.
+
+        A pipeline holds several hundred bytes for each row, so one for all views would be large.
+        """
+        # No detector runs: a view uses the face's position in its original image.
+        aligner = self.table.aligner.on_given_faces()
+        parts = in_parts(rows, self.options.batch_size)
+        for number, part in enumerate(parts, 1):
+            if len(parts) > 1:
+                print(f"Embedding degraded views: part {number} of {len(parts)}.", file=sys.stderr)
+                release_freed_memory()
+            pipeline = Pipeline(self.table.select(part), self.options, embeddings_on_disk=True)
+            stages = [pipeline.embed(recognizer, aligner) for recognizer in recognizers]
+            run(pipeline)
+            yield [(stage, np.arange(len(part))) for stage in stages]
 
     def note_near_copies(self, embeddings: np.ndarray) -> None:
         """Adds notes on the images that are nearly the same, given every row's embedding."""
+        images = self.table.images
         # A simulated data set, such as the demo's, is meant to be variations of a few photographs.
-        if not self.images.simulated:
-            notes = near_copy_notes(embeddings, self.person, self.images.images["image"].array)
+        if not images.simulated:
+            notes = near_copy_notes(embeddings, self.person, images.images["image"].array)
             self.notes += [note for note in notes if note not in self.notes]
 
 
-def gathered(parts: list[StageRows]) -> np.ndarray:
-    """Returns the embeddings in these rows of these stages as one array, on disk if it is large."""
-    width = max(1, *(stage.width for stage, _ in parts))
+def _gathered(parts: Iterable[list[StageRows]], count: int) -> list[np.ndarray]:
+    """Returns each recogniser's embeddings as one array, ``[count, D]``, on disk if it is large.
 
-    def blocks() -> Iterator[np.ndarray]:
-        for stage, rows in parts:
+    Args:
+        parts: The embeddings of consecutive rows, with one entry for each recogniser in each part.
+        count: How many rows the parts have in all.
+    """
+    writers: list[ArrayWriter] = []
+    for part in parts:
+        writers = writers or [ArrayWriter((count, max(1, stage.width))) for stage, _ in part]
+        for writer, (stage, rows) in zip(writers, part, strict=True):
             for block in row_blocks(len(rows)):
-                yield stage.array(width, rows[block])
-
-    return stacked(blocks(), (sum(len(rows) for _, rows in parts), width))
+                writer.append(stage.array(writer.shape[1], rows[block]))
+    return [writer.finish() for writer in writers]
 
 
 class LazyEmbeddings:
@@ -146,15 +179,15 @@ class LazyEmbeddings:
         embedder = self._embedder
         with self._lock:
             if self._whole is None:
-                embeddings = embedder.embed(self.recognizer, np.ones(len(embedder.table), bool))
-                self._require_usable(has_direction(embeddings)[: len(embedder.images)])
+                embeddings = embedder.embed(self.recognizer, np.arange(len(embedder.table)))
+                self._require_usable(has_direction(embeddings)[: len(embedder.table.images)])
                 embedder.note_near_copies(embeddings)
                 self._whole = embeddings
             return self._whole
 
     def _require_usable(self, is_usable: np.ndarray) -> None:
         if not is_usable.all():
-            name = self._embedder.images.images["image"].iloc[is_usable.argmin()]
+            name = self._embedder.table.images.images["image"].iloc[is_usable.argmin()]
             raise UnusableEmbeddingError(
                 f"{self.recognizer.name} gives an embedding that is zero or not finite for "
                 f"{np.sum(~is_usable):,} images, such as {name}.\nTo have such images left out, "
@@ -175,6 +208,5 @@ class LazyEmbeddings:
         distinct, places = np.unique(rows, return_inverse=True)
         key = distinct.tobytes()
         if key not in self._of_some_rows:
-            wanted = np.isin(np.arange(len(self._embedder.table)), distinct)
-            self._of_some_rows[key] = self._embedder.embed(self.recognizer, wanted)
+            self._of_some_rows[key] = self._embedder.embed(self.recognizer, distinct)
         return self._of_some_rows[key][places]

@@ -9,7 +9,6 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.warp import warp
 from fiqa_lab.models.examples import Crops
 
@@ -55,5 +54,5 @@ def jittered_crop(
         movement[0] = [0, 0, size - 1] - movement[0]  # mirrors: x becomes (size - 1) - x
 
     # One matrix both crops and moves the face, so that the photograph is resampled only once.
-    photo_to_crop = np.vstack([aligner.matrix(Face(crops.faces[row]), size), [0, 0, 1]])
+    photo_to_crop = np.vstack([aligner.matrix(crops.face(row), size), [0, 0, 1]])
     return warp(crops.photo(row), movement @ photo_to_crop, size)

@@ -15,15 +15,13 @@ import pandas as pd
 from fiqa_lab.config.options import TrainOptions
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.faults.training_faults import TRAINING_FAULTS
 from fiqa_lab.data.population import Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Crops, Examples
-from fiqa_lab.models.shared.embedding import FaceEmbedder, LazyEmbeddings, StageRows, gathered
-from fiqa_lab.models.shared.views import with_views
+from fiqa_lab.models.shared.embedding import FaceEmbedder, LazyEmbeddings, StageRows
+from fiqa_lab.models.shared.face_table import FaceTable
 from fiqa_lab.pipeline.copies import distinct_images
 from fiqa_lab.pipeline.loop import chosen_device
-from fiqa_lab.pipeline.photos import Photos
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.recognizers.recognizer import Recognizer
 
@@ -118,19 +116,11 @@ def prepare_examples(
     except UserError as error:  # dropped duplicates may be why there are too few people
         raise UserError("\n".join([str(error), *found.copy_notes])) from error
 
-    # ``table`` has all the rows: the images, followed by any views.
-    table = found.images
-    faces = found.faces
-    fault_strengths = np.zeros((len(table), len(TRAINING_FAULTS)))
-    if needs.views:
-        table, fault_strengths = with_views(table, faces, aligner, needs.views, options.seed)
-        faces = np.asarray(table.faces)
+    table = FaceTable(found.images, found.faces, aligner, needs.views, options.seed)
     notes = [*dataset.notes, *found.copy_notes]
-    embedder = FaceEmbedder(
-        found.images, found.faces, person, table, aligner, options, chosen_device(options), notes
-    )
+    embedder = FaceEmbedder(table, person, options, chosen_device(options), notes)
     if found.embeddings:
-        embedded = _embedded_now(embedder, recognizers, found.embeddings)
+        embedded = embedder.embed_with_views(recognizers, found.embeddings)
     else:
         embedded = [LazyEmbeddings(recognizer, embedder) for recognizer in recognizers]
 
@@ -147,11 +137,9 @@ def prepare_examples(
             name: population.group_numbers(name)[usable][source] for name in population.attributes
         },
         group_names=population.order,  # such as {"sex": ["female", "male"]}
-        crops=Crops(Photos(table), faces, aligner, options.memory_gb),
-        fault_strengths=fault_strengths,
+        crops=Crops(table, options.memory_gb),
         dataset_number=dataset_number[source],
         dataset_names=list(dataset.constituents),
-        dataset=table,
         options=options,
         counts=_counts(person, held_out, found.failed_images),
         notes=notes,
@@ -188,25 +176,6 @@ def _find_faces(
         failed_images=int(np.sum(~succeeded)),
         copy_notes=copy_notes,
     )
-
-
-def _embedded_now(
-    embedder: FaceEmbedder, recognizers: list[Recognizer], of_images: list[StageRows]
-) -> list[LazyEmbeddings]:
-    """Embeds any views, and returns each recogniser's embeddings of the images and the views."""
-    parts_by_recognizer = [[part] for part in of_images]
-    is_view = np.arange(len(embedder.table)) >= len(embedder.images)
-    if is_view.any():
-        pipeline, stages = embedder.request_views(recognizers, is_view)
-        pipeline.run()
-        for parts, stage in zip(parts_by_recognizer, stages, strict=True):
-            parts.append((stage, np.arange(is_view.sum())))
-    embedded = [
-        LazyEmbeddings(recognizer, embedder, gathered(parts))
-        for recognizer, parts in zip(recognizers, parts_by_recognizer, strict=True)
-    ]
-    embedder.note_near_copies(embedded[0].whole())
-    return embedded
 
 
 def _counts(person: np.ndarray, held_out: np.ndarray, failed_images: int) -> dict[str, int]:

@@ -70,7 +70,7 @@ def save_model(
     if aligner in DATASET_ALIGNERS:  # these say nothing of how to crop a new photograph
         # The aligner that the recogniser was made for is the best guess.
         aligner = method.recognizers[0].native if method.recognizers else None
-    own_images = short_hashes(examples.crops.photos.file_hashes)
+    own_images = short_hashes(examples.crops.table.file_hashes)
     checkpoint.save(
         path,
         trained_on=np.concatenate([own_images, _images_seen_indirectly(method)]),
@@ -113,8 +113,8 @@ def count_leaked_images(method: Method, model: Model) -> int:
     validation results look better than they are.
     """
     examples = model.examples
-    hashes = short_hashes(examples.crops.photos.file_hashes)
-    held_out = hashes[examples.clean & examples.held_out]
+    hashes = short_hashes(examples.crops.table.file_hashes)
+    held_out = hashes[examples.held_out[examples.clean]]
     return int(np.isin(held_out, _images_seen_indirectly(method)).sum())
 
 

@@ -9,21 +9,18 @@ A view is never stored. It is made again whenever it is read, and comes out the 
 choices are seeded by the run's seed, the view's number and the image's hash.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-import pandas as pd
 
 from fiqa_lab.core.aligner import Aligner
-from fiqa_lab.core.detection.face import ROW_LENGTH, Face
+from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.hash_list import HashList
 from fiqa_lab.core.seeding import content_hash, seeded_generator
-from fiqa_lab.data.dataset import Dataset, ImageReader
+from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.faults.degrade import Degradation
 from fiqa_lab.data.faults.training_faults import (
-    TRAINING_FAULTS,
     FacePosition,
     apply_faults,
     draw_strengths,
@@ -146,46 +143,3 @@ class ViewDegradation(Degradation):
 
 def _name_hash(name: str) -> bytes:
     return content_hash(name.encode())
-
-
-def _read_photograph(read: ImageReader, view_name: str) -> bytes:
-    """Returns the file of the photograph behind the view ``k/name``."""
-    _, _, image_name = view_name.partition("/")
-    return read(image_name)
-
-
-def with_views(
-    dataset: Dataset, faces: np.ndarray, aligner: Aligner, count: int, seed: int
-) -> tuple[Dataset, np.ndarray]:
-    """Returns a data set of the images and their degraded views, and the faults in each.
-
-    Args:
-        dataset: N images, with the hashes of their files.
-        faces: Where the face is in each image, ``[N, 15]``: a box, a confidence, five landmarks.
-        aligner: Decides how a face is cropped.
-        count: How many views to make of each image.
-        seed: The run's seed.
-
-    Returns:
-        A data set, and the strength of each fault in each of its rows, ``[rows, faults]``. The rows
-        are the N images, then view 1 of every image, and so on up to view ``count``. The data set
-        includes the position of each row's face.
-    """
-    assert dataset.read and dataset.hashes
-    degradation = ViewDegradation(dataset, faces, aligner, seed)
-    image_names = dataset.images["image"]
-    names = pd.concat([f"{view}/" + image_names for view in range(count + 1)], ignore_index=True)
-    faces_in_views = np.empty((len(names), ROW_LENGTH), faces.dtype)
-    strengths = np.empty((len(names), len(TRAINING_FAULTS)))
-    for row, name in enumerate(names):
-        faces_in_views[row] = degradation.face_in_view(name)
-        strengths[row] = degradation.strengths(name)
-    views = Dataset(
-        pd.DataFrame({"image": names}),
-        partial(_read_photograph, dataset.read),
-        faces=faces_in_views,
-        aligner="landmarks",  # crops at the given faces, and runs no detector
-        degradation=degradation,
-        hashes=HashList(HashList.of(dataset.hashes).joined * (count + 1)),
-    )
-    return views, strengths
