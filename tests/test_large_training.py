@@ -311,7 +311,10 @@ def test_an_image_takes_a_few_hundred_bytes(model, crops, small_blocks, tmp_path
     assert (peak_bytes(1500) - peak_bytes(500)) / 1000 < 700
 
 
-def test_a_view_takes_under_a_hundred_bytes(crops, small_blocks):
+def test_a_view_takes_under_a_hundred_bytes(crops, small_blocks, monkeypatch):
+    # pytest keeps the lines that each part logs, so both runs must have one part.
+    monkeypatch.setattr("fiqa_lab.models.shared.face_table.ROWS_PER_PART", 10 * IMAGES)
+
     def held_bytes(views):
         prepare = prepared("model=pcnet", f"model.views={views}", *crops, "cache=false")
         gc.collect()
@@ -324,7 +327,8 @@ def test_a_view_takes_under_a_hundred_bytes(crops, small_blocks):
         return held
 
     prepared("model=pcnet", *crops, "cache=false")()  # This makes every import.
-    assert (held_bytes(6) - held_bytes(1)) / (5 * IMAGES) < 100
+    size = (held_bytes(6) - held_bytes(1)) / (5 * IMAGES)
+    assert size < 100
 
 
 def test_rows_made_on_demand_are_those_of_the_whole_data_set(crops, small_blocks):
