@@ -14,7 +14,7 @@ steps:
       once: {model: [magface, pcnet, pfe, rankiqa, lightqnet, froq, diffiqa_r, ediffiqa, ddpm]}
       carpm: {model: crfiqa, model.running_label: true}
       # It picks each person's best image by the norm, and EdgeFace's says nothing of quality.
-      taught: {model: faceqnet, scorer.norm.recognizer: mobilefacenet}
+      faceqnet: {model: faceqnet, scorer.norm.recognizer: mobilefacenet}
 
   seeds:
     <<: &study
@@ -68,7 +68,7 @@ steps:
     scorer.pcnet.weights: ${out}/models/once/pcnet/model.ckpt
     scorer.pfe.weights: ${out}/models/once/pfe/model.ckpt
     scorer.rankiqa.weights: ${out}/models/once/rankiqa/model.ckpt
-    scorer.faceqnet.weights: ${out}/models/taught/model.ckpt
+    scorer.faceqnet.weights: ${out}/models/faceqnet/model.ckpt
     scorer.lightqnet_trained.weights: ${out}/models/once/lightqnet/model.ckpt
     scorer.diffiqa_r.weights: ${out}/models/once/diffiqa_r/model.ckpt
     scorer.ediffiqa.weights: ${out}/models/once/ediffiqa/model.ckpt
@@ -83,4 +83,4 @@ steps:
   table:
     command: compare
     curves: [released_crfiqa, lightqnet, crfiqa, swift, norm, random]
-    names: {edgeface: EdgeFace, facenet_casia: FaceNet}
+    names: {edgeface: EdgeFace, facenet_casia: FaceNet, mobilefacenet: MobileFaceNet}
