@@ -104,7 +104,7 @@ def test_published_lightqnet_and_a_model_that_starts_from_it(
     )
     shutil.rmtree("m")
     assert rows_of(run, "input=s")[1] == {
-        "lightqnet": ("recogniser unknown", False),
+        "lightqnet": ("published weights; recogniser unknown", False),
         "tuned": ("trained with planted and published weights", True),
     }
 

@@ -353,7 +353,9 @@ def model_cautions(saved: dict[str, Any], model_class: type[Model]) -> Iterator[
             failure += f" It learnt from only {learnt_from:,} of the {images:,} images."
         yield (
             f"{failure} It may need more people or more epochs. Or its labels or its teacher may "
-            "give better faces lower scores, where fiqa_lab expects higher ones."
+            "give better faces lower scores, where fiqa_lab expects higher ones. "
+            "With few held-out people, the figure may also be bad luck: measure the model on more "
+            "people with 'eval'."
         )
 
 
