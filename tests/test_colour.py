@@ -351,7 +351,7 @@ def test_a_camera_marks_adobe_rgb_in_exif_alone():
         rgb_profile(P3, parametric(9, 1)),
         cmyk_profile(),
     ],
-    ids=lambda icc: zlib.crc32(icc),
+    ids=len,  # LittleCMS writes the time into a profile, so its bytes differ between workers.
 )
 def test_srgb_and_broken_profiles_change_no_pixel(icc):
     assert np.array_equal(decode_image(saved(PICTURE, "PNG", icc_profile=icc)), PICTURE)
