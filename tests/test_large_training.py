@@ -361,9 +361,13 @@ def test_labels_that_are_written_in_parts_are_all_there(crops, small_blocks, run
 def test_a_worker_keeps_no_decoded_images(crops, monkeypatch):
     dataset = recordio.read("crops")
     kept = Crops(FaceTable(dataset, None, None, views=0, seed=0), memory_gb=1)
-    assert kept.photo(0) is kept.photo(0)
+    loaded = []
+    load = kept.table.load
+    monkeypatch.setattr(kept.table, "load", lambda row: loaded.append(row) or load(row))
+    assert np.array_equal(kept.photo(0), kept.photo(0))
     monkeypatch.setattr("fiqa_lab.models.examples.get_worker_info", object)
-    assert kept.photo(1) is not kept.photo(1)
+    assert np.array_equal(kept.photo(1), kept.photo(1))
+    assert loaded == [0, 1, 1]
 
 
 def test_an_array_on_disk_is_like_one_in_memory(small_blocks, tmp_path, monkeypatch):

@@ -78,7 +78,12 @@ def test_train_save_load_and_score(model, train, run, mlflow, people, parts):
     assert "val/auc_n" in tracked.data.metrics or model in ("ddpm", "tiny", "froq")
     assert "train/loss" in tracked.data.metrics or model == "froq"
 
-    assert ("Use it with" in printed) == (tracked.data.metrics.get("best/auc_n", 0) < 1)
+    best = tracked.data.metrics
+    is_useful = best.get("best/auc_n", 0) < 1
+    if model == "ddpm":
+        steps = "best/psnr_t4", "best/psnr_t50"
+        is_useful = all(best[f"{step}/restored"] > best[f"{step}/input"] for step in steps)
+    assert ("Use it with" in printed) == is_useful
     use = printed.splitlines()[-1].split(": ")[1].split()
     use = {
         "ddpm": [*use, "recognizer=tiny", "scorer.diffiqa.repeats=1"],

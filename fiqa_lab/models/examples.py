@@ -190,7 +190,7 @@ class Examples:
 
         The columns are in the order of ``TRAINING_FAULTS``, in ``data/faults/training_faults.py``.
         """
-        return self.crops.table.fault_strengths
+        return self.read_only.protect("fault_strengths", self.crops.table.fault_strengths)
 
     @property
     def dataset(self) -> Dataset:
