@@ -30,6 +30,7 @@ from fiqa_lab.config.options import ExportOptions
 from fiqa_lab.core.assessor import CAUTION, BaseAssessor
 from fiqa_lab.core.detection.detector import WholeImage
 from fiqa_lab.core.graph import CpuNetwork
+from fiqa_lab.core.reasons import COST_PREFIX
 from fiqa_lab.data.readers import demo
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import bundle
@@ -169,8 +170,8 @@ def _as_graph_scorer(scorer: Scorer) -> bundle.GraphScorer:
     # A ``ReasonHead`` also predicts what each fault costs, but its network returns only the score.
     # Wrapping the network in ``ScoreAndCosts`` makes it return both.
     if isinstance(network, Network) and isinstance(network.head, ReasonHead) and scorer.cost_names:
+        output_names = (*output_names, *(COST_PREFIX + reason for reason in network.head.reasons))
         network = ScoreAndCosts(network)
-        output_names = (*output_names, *scorer.cost_names)
     module = FromBytes(AllOutputs(network, has_costs=len(output_names) > 1)).eval()
     # PReLU layers are replaced by equivalent operations that run faster on a CPU.
     graph = prelu.with_prelu_rewritten(_to_onnx(module, scorer.size, "outputs"))

@@ -39,9 +39,10 @@ class Assessment:
             calibration.
         reasons: Why the face is poor, with the fault that costs the most score first: any of
             ``blur``, ``low_resolution``, ``noise``, ``compression``, ``dark``, ``bright``,
-            ``occlusion`` and ``pose``. A rejected face may have no reasons listed, and an accepted
-            face may have some. Some scorers never give reasons. An image with no face can be
-            ``dark`` or ``bright``.
+            ``occlusion``, ``pose``, ``uneven_light``, ``no_colour``, ``colour_cast`` and
+            ``filter``. A rejected face may have no reasons listed, and an accepted face may have
+            some. Some scorers give only some of these reasons, and some give none. An image with no
+            face can be ``dark`` or ``bright``.
         outputs: The scorer's further outputs, by name. The default scorer's are ``cost_blur`` and
             so on: how much score each fault costs, in the score's unit.
         face: The face's number in its image, from 0 for the most prominent.

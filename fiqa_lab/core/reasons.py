@@ -20,9 +20,15 @@ ADVICE = {
     "compression": "Send the original photograph, not a forwarded or compressed copy.",
     "dark": "Turn towards a light, or move somewhere brighter.",
     "bright": "Move out of the glare, or turn off the flash.",
-    "occlusion": "Make sure that nothing covers your eyes, nose or mouth.",
+    "occlusion": "Uncover your eyes, nose and mouth: move any sunglasses, mask or hand away.",
     "pose": "Look straight at the camera, and hold it level with your eyes.",
+    "uneven_light": "Face the light, so that no part of your face is in shadow.",
+    "no_colour": "Send a photograph in colour, not in black and white or sepia.",
+    "colour_cast": "Move away from coloured light, into daylight or white light.",
+    "filter": "Turn off any filters and effects, and send a photograph that is not edited.",
 }
+#: Every reason that a scorer can give. A new one goes at the end, as the cache stores flags in this
+#: order. A trained model gives only those that its head lists.
 REASONS = tuple(ADVICE)
 #: The start of the names of a scorer's costs: its output ``cost_blur`` is the cost of blur.
 COST_PREFIX = "cost_"

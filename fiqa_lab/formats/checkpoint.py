@@ -16,6 +16,7 @@ In the older formats, a head always read the pooled vector, so the argument is f
 Its provenance also has ``leaked_images``: how many held-out images had trained a network on which
 the model builds. An older checkpoint cannot tell, so that key stays absent. The same goes for
 the recipe's ``influences``, which say which of the run's recognisers were really used.
+A head that gives reasons lists them. One without the list has the eight that there were at first.
 """
 
 from collections.abc import Mapping
@@ -34,6 +35,17 @@ FORMAT = 3
 FORMAT_KEY = "fiqa_lab_format"
 #: The backbones that gained the argument ``before_pooling`` in format 3.
 POOLING_BACKBONES = ("edgeface", "facenet", "onnx", "timm")
+#: The reasons of a head that does not list its own, in the order of its outputs.
+FIRST_REASONS = (
+    "blur",
+    "low_resolution",
+    "noise",
+    "compression",
+    "dark",
+    "bright",
+    "occlusion",
+    "pose",
+)
 
 
 def is_ours(content: object) -> bool:
@@ -58,7 +70,17 @@ def upgrade_content(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
     if content[FORMAT_KEY] < 3:
         upgraded = _from_format_2(upgraded)
     fill_in_added_settings(upgraded.get("recipe"))
-    return upgraded
+    return _with_first_reasons(upgraded)
+
+
+def _with_first_reasons(content: dict[str, Any]) -> dict[str, Any]:
+    """Returns the content with ``FIRST_REASONS`` in a head that gives reasons but lists none."""
+    architecture = content.get("architecture", {})
+    head = architecture.get("head") or {}
+    if head.get("name") != "reasons":
+        return content
+    listing_head = {"reasons": list(FIRST_REASONS)} | head
+    return content | {"architecture": architecture | {"head": listing_head}}
 
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:

@@ -44,6 +44,7 @@ from fiqa_lab.nets.network import (
     Network,
     OwnClassLookup,
     cut_before_pooling,
+    with_listed_reasons,
 )
 from fiqa_lab.nets.onnx_graph import OnnxBackbone
 from fiqa_lab.process.users_code import describe_error
@@ -247,7 +248,7 @@ def _continues_head(pretrained: Network | None, architecture: Architecture) -> b
     """Whether ``pretrained`` has the head that the settings ask for, with weights to train on."""
     if pretrained is None or pretrained.head is None:
         return False
-    is_same_head = pretrained.module_specs["head"] == architecture.head
+    is_same_head = pretrained.module_specs["head"] == with_listed_reasons(architecture.head)
     return is_same_head and bool(pretrained.head.state_dict())
 
 

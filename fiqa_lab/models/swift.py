@@ -191,8 +191,9 @@ class Swift(Regressor):
 
         head = self.network.head
         if isinstance(head, ReasonHead):
-            costs = self.look_up(self.costs, batch.row)
-            weights = self.look_up(self.cost_weights, batch.row)
+            columns = [REASONS.index(reason) for reason in head.reasons]
+            costs = self.look_up(self.costs, batch.row)[:, columns]
+            weights = self.look_up(self.cost_weights, batch.row)[:, columns]
             loss = loss + self.reasons_weight * cost_loss(head.costs(embedding), costs, weights)
         return loss
 

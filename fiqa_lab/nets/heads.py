@@ -12,9 +12,12 @@ all have the same interface, so that they can be swapped:
 Each head's docstring names the quality methods that use it. Their training code is in ``models/``.
 """
 
+from collections.abc import Sequence
+
 from torch import Tensor, nn
 
 from fiqa_lab.core.reasons import REASONS
+from fiqa_lab.errors import UserError, unknown_name_error
 
 
 class MapHead(nn.Sequential):
@@ -56,21 +59,30 @@ class ProbabilityHead(LinearHead):
 class ReasonHead(nn.Module):
     """The head of our quality method Swift, which gives a score and also says why a face is poor.
 
-    For each fault in ``REASONS``, such as blur or noise, it predicts a cost: how much higher the
-    score would be without that fault.
+    For each of its reasons, such as blur or noise, it predicts a cost: how much higher the score
+    would be without that fault.
+
+    Args:
+        reasons: The faults whose costs it predicts, from ``REASONS``. A checkpoint stores the list.
 
     Attributes:
         costs: Maps embeddings to the logarithms of the costs, ``[N, faults]``, in the order of
-            ``REASONS``.
+            ``reasons``.
         score: Maps embeddings to scores, ``[N, 1]``.
     """
 
     #: Each cost's logarithm starts near this. It is low, as each fault is absent from most faces.
     INITIAL_LOG_COST = -2
 
-    def __init__(self, features: int, embedding: int) -> None:
+    def __init__(self, features: int, embedding: int, reasons: Sequence[str] = REASONS) -> None:
         super().__init__()
-        self.costs = nn.Sequential(nn.Hardswish(), nn.Linear(embedding, len(REASONS)))
+        if isinstance(reasons, str) or not reasons or len(set(reasons)) < len(reasons):
+            raise UserError("A head's reasons must be a list without repeats, such as [blur,pose].")
+        for reason in reasons:
+            if reason not in REASONS:
+                raise unknown_name_error("reason", reason, REASONS)
+        self.reasons = tuple(reasons)
+        self.costs = nn.Sequential(nn.Hardswish(), nn.Linear(embedding, len(reasons)))
         self.score = nn.Linear(embedding, 1)
         linear_bias = self.costs.get_parameter("1.bias")
         nn.init.constant_(linear_bias, self.INITIAL_LOG_COST)

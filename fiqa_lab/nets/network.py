@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
+from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.errors import unknown_name_error
 from fiqa_lab.nets import heads
 from fiqa_lab.nets.architectures.edgeface import EdgeFace
@@ -72,6 +73,16 @@ def cut_before_pooling(backbone: ModuleSpecification) -> ModuleSpecification:
     if architecture and "before_pooling" in inspect.signature(architecture).parameters:
         return backbone | {"before_pooling": True}
     return backbone
+
+
+def with_listed_reasons(head: ModuleSpecification | None) -> ModuleSpecification | None:
+    """Returns a head's description, in which a ``ReasonHead`` always lists its reasons.
+
+    The default is all of ``REASONS``. That list can grow, so a checkpoint must spell it out.
+    """
+    if head and HEADS.get(head["name"]) is heads.ReasonHead:
+        return {"reasons": list(REASONS)} | head
+    return head
 
 
 def _module_from_spec(
@@ -155,7 +166,7 @@ class Network(nn.Module):
         self.module_specs: ModuleSpecification = {
             "backbone": backbone,
             "preprocess": self.preprocess.settings,
-            "head": head,
+            "head": with_listed_reasons(head),
         }
         self.length_layer: nn.Module | None = None
         if length_layer:

@@ -54,6 +54,10 @@ REASON_WORDS = {
     "bright": "too bright",
     "occlusion": "face covered",
     "pose": "head turned",
+    "uneven_light": "uneven light",
+    "no_colour": "no colour",
+    "colour_cast": "colour cast",
+    "filter": "filtered",
 }
 NO_FAULT = "no fault found"
 #: Scores get enough decimals to give this many digits of the range between the highest and lowest.

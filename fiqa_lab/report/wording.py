@@ -33,6 +33,10 @@ FAULT_NAMES = {
     "bright": "overexposure",
     "occlusion": "a covered face",
     "pose": "a turned head",
+    "uneven_light": "uneven light",
+    "no_colour": "a lack of colour",
+    "colour_cast": "a colour cast",
+    "filter": "heavy filtering",
 }
 #: The names of columns that can stand in a sentence as they are, as in "grouped by sex".
 COMMON_ATTRIBUTES = ("age", "camera", "condition", "ethnicity", "gender", "race", "sex", "site")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fiqa_lab.core.reasons import COST_PREFIX, REASONS, judged_by_face
+from fiqa_lab.core.reasons import COST_PREFIX, judged_by_face
 from fiqa_lab.errors import UserError
 from fiqa_lab.nets.engine import Engine, to_floats
 from fiqa_lab.nets.specification import ModuleSpecification, OwnClassLookup
@@ -35,7 +35,8 @@ class Learned(Scorer):
     """Scores a face by running a trained network on it.
 
     A network whose last layers are a ``ReasonHead`` also says why a face is poor. The scorer then
-    has one more output per fault. For instance, ``cost_blur`` is how much blur lowers the score.
+    has one more output for each of that head's reasons. For instance, ``cost_blur`` is how much
+    blur lowers the score.
 
     Args:
         weights: A checkpoint from ``train model=MODEL``, or the file that the method's authors
@@ -67,8 +68,7 @@ class Learned(Scorer):
         self.history = deferred_history(facts["history"], self._stored_engine.unchanged_weights)
         if self.history.caution:  # a warning that the training stored for the model's users
             self.notes = (self.history.caution,)
-        if facts["has_costs"]:
-            self.output_names = ("score", *(COST_PREFIX + reason for reason in REASONS))
+        self.output_names = ("score", *(COST_PREFIX + reason for reason in facts["reasons"]))
 
     def _load(
         self,
@@ -88,9 +88,9 @@ class Learned(Scorer):
         if history.model and network.head is None:
             raise UserError(f"{weights} gives no quality scores. Use it as recognizer=checkpoint.")
         self._network = network
-        has_costs = isinstance(network.head, ReasonHead)
-        facts = {"has_costs": has_costs, "history": scoring_fields(history)}
-        module = ScoreAndCosts(network) if has_costs else network
+        reasons = network.head.reasons if isinstance(network.head, ReasonHead) else ()
+        facts = {"reasons": list(reasons), "history": scoring_fields(history)}
+        module = ScoreAndCosts(network) if reasons else network
         return LoadedModule(module, network.size, facts, may_be_stored=network.is_built_in)
 
     @cached_property

@@ -135,4 +135,4 @@ def reason_costs(examples: Examples, labels: np.ndarray) -> np.ndarray:
     # `by_pose` has a cost for each original image only, and a view takes its image's. The images
     # come first in the table, so the image in row 7 also has entry 7 of `by_pose`.
     costs["pose"] = by_pose[examples.source]
-    return np.transpose([costs[name] for name in REASONS])
+    return np.transpose([costs.get(name, np.zeros(len(labels))) for name in REASONS])
