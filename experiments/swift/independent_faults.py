@@ -148,7 +148,7 @@ def _mask_or_glasses(image: Picture, face: Assessment, strength: float, rng: Gen
     return covered
 
 
-#: For each reason that Swift can give, apart from pose: three faults that should lead to it.
+#: For each of seven reasons: three faults that should lead to it.
 FAULTS_BY_REASON: dict[str, list[Fault]] = {
     "blur": [_study_fault("blur"), _study_fault("motion"), _box_blur],
     "low_resolution": [_study_fault("low_resolution"), _study_fault("pixelate"), _downscale],
