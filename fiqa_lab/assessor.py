@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Self, cast
 
 from fiqa_lab.core.assessor import BaseAssessor
+from fiqa_lab.core.media.sources import log_notes
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import bundle
+from fiqa_lab.store.retired import load_bundle, retirement_notes
 
 
 class Assessor(BaseAssessor):
@@ -67,7 +69,9 @@ def _from_bundle(words: list[str], settings: dict[str, object]) -> BaseAssessor:
     """Loads the bundle at the path ``words[0]``, and refuses any setting but ``threads``."""
     if len(words) > 1 or settings.keys() - {"threads"}:
         raise UserError("A bundle takes no setting but threads. To change it, export again.")
-    return bundle.load(Path(words[0]).expanduser(), cast(int | None, settings.get("threads")))
+    assessor = load_bundle(Path(words[0]).expanduser(), cast(int | None, settings.get("threads")))
+    log_notes(retirement_notes(assessor.scorer.fingerprint))
+    return assessor
 
 
 def _from_settings(words: list[str], settings: dict[str, object]) -> BaseAssessor:

@@ -65,7 +65,8 @@ def aligners_in_study(changes, *words):
         content["format"] = 4
     Path("gate.json").write_text(json.dumps(content | changes))
     cfg = config.compose("eval", ["calibration=gate.json", *words])
-    return *config.selected(cfg, "aligner"), cfg.scorer.swift.get("aligner")
+    (scorer,) = config.selected(cfg, "scorer")  # Its name changes when its weights are retired.
+    return *config.selected(cfg, "aligner"), cfg.scorer[scorer].get("aligner")
 
 
 def test_an_older_calibration_gives_away_only_an_unusual_aligner():

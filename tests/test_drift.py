@@ -14,7 +14,6 @@ from PIL import Image
 from scipy.stats import fisher_exact
 
 import fiqa_lab
-from fiqa_lab.builder.parts import load_calibration
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.calibration import NO_ALIGNER, Baseline, Calibration, reference_set
 from fiqa_lab.data.likely_people import likely_people
@@ -22,6 +21,7 @@ from fiqa_lab.formats.baseline import baseline_of_old_bundle
 from fiqa_lab.metrics.drift import effective_size, fisher_p_value
 from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.report.drift import DriftMonitor
+from fiqa_lab.store.retired import load_calibration
 
 SAMPLES = Path(__file__).parent / "formats"
 STORED = [

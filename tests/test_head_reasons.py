@@ -17,7 +17,7 @@ from fiqa_lab.store.files import packaged_folder
 FIRST_EIGHT = ["blur", "low_resolution", "noise", "compression"]
 FIRST_EIGHT += ["dark", "bright", "occlusion", "pose"]
 #: A checkpoint from before heads listed their reasons.
-UNLISTED = packaged_folder("checkpoints") / "swift.ckpt"
+UNLISTED = packaged_folder("checkpoints") / "swift_v2.ckpt"
 
 
 def with_fixed_costs(path: Path, costs: dict[str, float]) -> None:

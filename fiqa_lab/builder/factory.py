@@ -33,6 +33,7 @@ from fiqa_lab.core.detection.detector import Detector
 from fiqa_lab.core.provenance.fingerprint import FOUND_FILES, BuiltPart, Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.store.retired import retirement_notes
 
 if TYPE_CHECKING:  # Scoring may need no PyTorch, which takes seconds to import.
     from torch import nn
@@ -226,7 +227,7 @@ class PartFactory:
 
         Every part gets ``name`` and ``fingerprint``. A scorer or recogniser gets ``native``, the
         name of the aligner that suits it. A scorer gets ``kind_of_quality``, from the ``kind`` in
-        its entry.
+        its entry, and a further note if its weights are retired.
         """
         group = fingerprint.kind
         entry = self.entry(group, name)
@@ -236,6 +237,7 @@ class PartFactory:
             assert not isinstance(part, Detector)
             part.native = self._native_aligner(group, name, part.history.aligner)
         if isinstance(part, Scorer):
+            part.notes = (*part.notes, *retirement_notes(fingerprint))
             # If the class has an argument called ``kind``, then the entry's ``kind`` is that
             # argument, and says nothing about what the scorer measures.
             if "kind" in checks.parameters(import_target(entry["_target_"])):

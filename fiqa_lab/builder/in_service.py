@@ -13,17 +13,23 @@ A *combination* is a recogniser and an aligner (a way to crop faces), with the s
 import numpy as np
 
 from fiqa_lab import config
-from fiqa_lab.builder.parts import Builder, load_calibration
+from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.core.calibration import Calibration
+from fiqa_lab.core.provenance.hashes import hash_for_table
 from fiqa_lab.data.gate_log import GateLog
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats.score_table import WEIGHTS_COLUMN
 from fiqa_lab.scorers.logged import Logged
+from fiqa_lab.store.retired import current_checksum, load_calibration, predecessors, retired_model
 from fiqa_lab.studies.evidence import CalibratedScorer, Combination
 
 #: A log that does not name its scorer is taken for another scorer's if over this share of its
 #: scores lie outside the range of all the scores that the calibration was made on.
 MOST_OUTSIDE_CALIBRATION = 0.5
+WRONG_CALIBRATION_ADVICE = (
+    "Use the calibration that goes with this log, or give its number with threshold=."
+)
 
 
 def threshold_in_service(
@@ -142,13 +148,15 @@ def _check_origin(log: GateLog, calibration: Calibration) -> list[str]:
         UserError: If the log names another scorer, aligner or recogniser than the calibration does,
             or if its scores are on another scale.
     """
-    advice = "Use the calibration that goes with this log, or give its number with threshold=."
     scorer = calibration.scorer
-    # A release may have renamed the weights that come with fiqa_lab, so either name is right.
-    renamed = config.name_of_bundled_weights("scorer", scorer.files.get("weights"))
+    retired = retired_model(scorer)  # A log may call such weights by either of their names.
     # The name "bundle" does not say which scorer the bundle held.
     expected = {
-        "scorer": [scorer.name, renamed or scorer.name, config.FROM_BUNDLE],
+        "scorer": [
+            scorer.name,
+            retired.former_name if retired else scorer.name,
+            config.FROM_BUNDLE,
+        ],
         "aligner": [calibration.aligner.name],
     }
     if scorer.name == config.FROM_BUNDLE:
@@ -161,8 +169,10 @@ def _check_origin(log: GateLog, calibration: Calibration) -> list[str]:
             what = "recognizer" if column == "probe" else column
             raise UserError(
                 f"{log.path} was made by {what}={logged}, but the calibration is for "
-                f"{what}={names[0]}, so its threshold means nothing there.\n{advice}"
+                f"{what}={names[0]}, so its threshold means nothing there.\n"
+                f"{WRONG_CALIBRATION_ADVICE}"
             )
+    _require_same_weights(log, calibration)
     # A log that names its scorer is from ``score``, which has negated such scores already.
     needs_negating = "scorer" not in log.origin and scorer.settings.get("lower_is_better")
     if bool(log.negated) != bool(needs_negating):
@@ -171,7 +181,9 @@ def _check_origin(log: GateLog, calibration: Calibration) -> list[str]:
             f"The calibration is for scores of which {direction} is better. Set "
             f"dataset.lower_is_better={setting}."
         )
-    if log.origin.get("scorer") not in (None, config.FROM_BUNDLE):
+    name = log.origin.get("scorer")
+    is_shared_name = name is not None and bool(predecessors(name))
+    if WEIGHTS_COLUMN in log.origin or not (is_shared_name or name in (None, config.FROM_BUNDLE)):
         return []
     lowest, *_, highest = calibration.reference["quantiles"]
     scores = log.only_scores[np.isfinite(log.only_scores)]
@@ -179,8 +191,28 @@ def _check_origin(log: GateLog, calibration: Calibration) -> list[str]:
         raise UserError(
             f"Most scores in {log.path} lie outside the range that the calibration's scorer, "
             f"{scorer.name}, gave when it was calibrated: {lowest:.4g} to {highest:.4g}. They seem "
-            f"to come from another scorer.\n{advice}"
+            f"to come from another scorer.\n{WRONG_CALIBRATION_ADVICE}"
         )
-    return [
-        f"The log does not name its scorer. It is taken to be the calibration's, {scorer.name}."
-    ]
+    unknown = f"say which version of {name} made it" if is_shared_name else "name its scorer"
+    return [f"The log does not {unknown}. It is taken to be the calibration's, {scorer.name}."]
+
+
+def _require_same_weights(log: GateLog, calibration: Calibration) -> None:
+    """Raises a ``UserError`` if a log shows that it is of other weights than a calibration is."""
+    name = calibration.scorer.name
+    checksum = calibration.scorer.files.get("weights")
+    if checksum is None:
+        return
+    logged_hash = log.origin.get(WEIGHTS_COLUMN)
+    if logged_hash and logged_hash != hash_for_table(checksum):
+        raise UserError(
+            f"{log.path} was made with the weights {logged_hash}, but the calibration is for "
+            f"scorer={name} with the weights {hash_for_table(checksum)}, so its threshold means "
+            f"nothing there.\n{WRONG_CALIBRATION_ADVICE}"
+        )
+    if log.predates_hashes and predecessors(name) and checksum == current_checksum(name):
+        raise UserError(
+            f"{log.path} has no column {WEIGHTS_COLUMN}, so an earlier release wrote it, and "
+            f"{name} was another model then. The calibration is for today's {name}, so its "
+            f"threshold means nothing there.\n{WRONG_CALIBRATION_ADVICE}"
+        )

@@ -44,6 +44,7 @@ from fiqa_lab.formats import bundle
 from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.scorers.bundle import ScorerFromBundle
 from fiqa_lab.scorers.scorer import Scorer
+from fiqa_lab.store.retired import load_calibration
 
 # These modules import pandas or PyTorch, which an assessor may not need. So they are imported only
 # in the methods that use them.
@@ -57,13 +58,6 @@ if TYPE_CHECKING:
 
 #: Networks whose files have at most this many bytes together are quick on a CPU.
 LIGHT_WEIGHTS_BYTES = 10_000_000
-
-
-def load_calibration(path: Path) -> Calibration:
-    """Returns the quality threshold in a file from ``calibrate``, or in a bundle."""
-    if bundle.names_a_bundle(path):
-        return bundle.load_calibration(path)
-    return calibration_format.load(path)
 
 
 class Builder(PartFactory):
@@ -378,7 +372,7 @@ class Builder(PartFactory):
         from fiqa_lab.scorers.logged import Logged
 
         name = config.LOGGED_SCORER
-        scorer = Logged(log, log.origin.get("scorer") or self._calibrated_scorer_name)
+        scorer = Logged(log, log.scorer_title(self._calibrated_scorer_name))
         fingerprint = Fingerprint("scorer", name, files={"log": sha256(log.path)})
         self._complete(scorer, name, fingerprint)
         self._parts["scorer", name, None] = BuiltPart(scorer, fingerprint)

@@ -44,6 +44,7 @@ from fiqa_lab.store import cache
 from fiqa_lab.store.ownership import is_unchanged, load_record
 from fiqa_lab.store.study_folders import MANIFEST
 from fiqa_lab.studies.results import Results
+from fiqa_lab.studies.retired_scorers import retitling_notes
 from fiqa_lab.studies.study import Study
 
 
@@ -253,9 +254,10 @@ def holds_study(out: Path, current: StudyRun, overwrite: bool) -> bool:
         # ``WEIGHTS`` is the kind of difference that is reported without its old and new values.
         differences.append(Difference("fiqa_lab's version", WEIGHTS))
     if differences and not overwrite:
+        renamings = "".join(f"\n{note}" for note in retitling_notes(about))
         raise records.outdated_result_error(
             f"{out} holds a study that differs in {difference_names(differences)}."
-            f"{changed_value_lines(differences)}"
+            f"{changed_value_lines(differences)}{renamings}"
         )
     return not differences
 

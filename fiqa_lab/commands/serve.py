@@ -154,10 +154,10 @@ def _load_assessor(bundle_path: str | None, workers: int) -> "BaseAssessor":
     """
     from fiqa_lab.assessor import Assessor
     from fiqa_lab.core.graph import available_cores
-    from fiqa_lab.formats import bundle
+    from fiqa_lab.store.retired import load_bundle
 
     if bundle_path:
-        return bundle.load(
+        return load_bundle(
             Path(bundle_path).expanduser(), threads=max(1, available_cores() // workers)
         )
     if not find_spec("hydra"):  # Only the full install can build the default assessor.
@@ -170,7 +170,10 @@ def _print_startup_message(
 ) -> None:
     """Prints what is served and where, after any warnings about the model or about open access."""
     from fiqa_lab.core.assessor import CAUTION
+    from fiqa_lab.store.retired import retirement_notes
 
+    for note in retirement_notes(assessor.scorer.fingerprint):
+        print(note)
     # Beside its licence terms, an assessor may carry a warning against deploying it.
     if CAUTION in assessor.terms:
         print(assessor.terms[CAUTION])

@@ -21,6 +21,7 @@ the key whether or not it exists yet.
 """
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +34,7 @@ from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import bundle
-from fiqa_lab.formats.calibration import load
+from fiqa_lab.store.retired import load_calibration, retired_model
 
 
 def with_calibrations_parts(
@@ -45,10 +46,10 @@ def with_calibrations_parts(
     error later, when the parts are built.
     """
     is_study = command == "eval"
+    calibration = load_calibration(path)
+    overrides = _with_retired_name(calibration, overrides)
     if bundle.names_a_bundle(path):
-        return _with_bundles_parts(overrides, path, is_study)
-    calibration = load(path)
-    overrides = _follow_renamed_scorer(calibration, overrides)
+        return _with_bundles_parts(calibration, overrides, path, is_study)
     typed = by_key(overrides)
     recognizers_aligner = _recognizers_own_aligner(calibration, typed) if is_study else None
     if recognizers_aligner:
@@ -132,7 +133,7 @@ def _separate_aligners(
 
 
 def _with_bundles_parts(
-    overrides: Sequence[Override], path: Path, is_study: bool
+    calibration: Calibration, overrides: Sequence[Override], path: Path, is_study: bool
 ) -> list[Override]:
     """Returns the user's overrides, with those that choose a bundle's own scorer and aligner.
 
@@ -144,7 +145,6 @@ def _with_bundles_parts(
     Raises:
         UserError: If the user chose only other scorers or aligners, or changed a setting of these.
     """
-    calibration = bundle.load_calibration(path)
     name = calibration.scorer.name
     if not SCORER_NAME.fullmatch(name):  # A bundle may come from anyone, and Hydra reads this name.
         name = "gate"
@@ -185,28 +185,38 @@ def _with_bundles_parts(
     return [*implied, *others]
 
 
-def _follow_renamed_scorer(
-    calibration: Calibration, overrides: Sequence[Override]
-) -> list[Override]:
-    """Renames the calibration's scorer in place, if its weights now ship under another name.
+def _with_retired_name(calibration: Calibration, overrides: Sequence[Override]) -> list[Override]:
+    """Returns the user's overrides, in which a retired scorer's former name means that scorer.
 
-    Suppose that a release gives the built-in scorer ``x`` new weights, and keeps the old weights as
-    ``x_old``. A calibration made earlier says ``x``, but is valid only for ``x_old``. The right
-    name is found by the weights' hash. Nothing is renamed if the user gave a weights file.
-
-    Returns:
-        The user's overrides. After a renaming, ``scorer=x`` is dropped from them, as it would now
-        choose the new weights.
+    Suppose that a release gives the scorer ``x`` new weights, and keeps the old ones as ``x_v1``. A
+    command with a calibration of the old weights may still say ``scorer=[x,norm]`` or
+    ``scorer.x.aligner=mtcnn``, and ``x`` is then replaced by ``x_v1``. Nothing is replaced if the
+    user also chooses ``x_v1``, as one does to compare the two. If the user gives ``x`` a file of
+    weights, it is the calibration's scorer that is renamed, in place, back to ``x``.
     """
-    typed = by_key(overrides)
-    old_name = calibration.scorer.name
-    new_name = catalogue.name_of_bundled_weights("scorer", calibration.scorer.files.get("weights"))
-    if not new_name or f"scorer.{old_name}.weights" in typed:
+    retired = retired_model(calibration.scorer)
+    if retired is None:
         return list(overrides)
-    calibration.scorer = replace(calibration.scorer, name=new_name)
-    if "scorer" in typed and typed["scorer"].text == old_name:
-        return [override for override in overrides if override.signed_key != "scorer"]
-    return list(overrides)
+    old = retired.former_name
+    new = retired.name
+    typed = by_key(overrides)
+    choices = typed["scorer"].choices if "scorer" in typed else []
+    if any(override.key == f"scorer.{old}.weights" for override in overrides):
+        calibration.scorer = replace(calibration.scorer, name=old)
+        return list(overrides)
+    if any(choice.kind == new for choice in choices):
+        return list(overrides)
+
+    def renamed(override: Override) -> Override:
+        if override.key.startswith(f"scorer.{old}."):
+            return replace(override, key=override.key.replace(f".{old}.", f".{new}.", 1))
+        if override.key != "scorer":
+            return override
+        # The name must end an item, as it does in "x", "[x,norm]" and "[mine:x]".
+        item = rf"(?<![\w-]){re.escape(old)}(?![\w:-])"
+        return override.with_value(re.sub(item, new, override.value))
+
+    return [renamed(override) for override in overrides]
 
 
 def _parts_to_restore(

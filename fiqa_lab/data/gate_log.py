@@ -13,8 +13,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.core.provenance.hashes import hash_for_table
 from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats.score_table import WEIGHTS_COLUMN
+from fiqa_lab.store.retired import predecessors
 
 #: A threshold may decide a few rows differently than the gate did, as when the scores were rounded
 #: for the log. This is the most that it may, as a share of the rows that either of them rejects.
@@ -37,8 +40,10 @@ class GateLog:
         reasons: Each photograph's faults, such as ``"blur;dark"``, if the log names any.
         decision_column: The name of the column that says what the gate decided, if there is one.
         accepted: 1 where the gate accepted the photograph, 0 where it rejected it, and else NaN.
-        origin: What the log says it was made by, under the keys ``scorer``, ``aligner`` and
-            ``probe`` (the recogniser that the scorer reads). Any of them may be missing.
+        origin: What the log says it was made by, under the keys ``scorer``, ``aligner``,
+            ``probe`` (the recogniser that the scorer reads) and ``weights_hash``. Any of them may
+            be missing.
+        predates_hashes: Whether it is a table of the command ``score`` without ``weights_hash``.
     """
 
     path: Path
@@ -49,6 +54,26 @@ class GateLog:
     decision_column: str | None
     accepted: np.ndarray
     origin: dict[str, str]
+    predates_hashes: bool = False
+
+    def scorer_title(self, calibrated: str | None) -> str | None:
+        """Returns what to call the scorer that made the log, if that is known.
+
+        It is the name in the log, unless that name has since passed to newer weights.
+
+        Args:
+            calibrated: The name of the scorer whose calibration is being audited, if any.
+        """
+        name = self.origin.get("scorer")
+        if name is None:
+            return calibrated
+        earlier_models = predecessors(name)
+        logged_hash = self.origin.get(WEIGHTS_COLUMN)
+        for model in earlier_models:
+            is_calibrated = logged_hash is None and model.name == calibrated
+            if is_calibrated or logged_hash == hash_for_table(model.checksum):
+                return model.name
+        return f"{name} (earlier release)" if earlier_models and self.predates_hashes else name
 
     def select(self, keep: np.ndarray) -> "GateLog":
         """Returns the log of the rows that ``keep`` marks."""

@@ -18,6 +18,8 @@ from fiqa_lab.data.matching import normalize_label
 from fiqa_lab.data.readers.table import IDENTITY_LOOKALIKE
 from fiqa_lab.data.tables import FLAG_PADDING, FLAGS, MISSING_VALUES, TextTable
 from fiqa_lab.errors import UserError, first_few, unknown_name_error
+from fiqa_lab.formats.score_table import WEIGHTS_COLUMN
+from fiqa_lab.store.retired import predecessors
 
 #: The value of a setting such as ``dataset.identity`` which says that the log has no such column.
 NO_COLUMN = "none"
@@ -291,13 +293,15 @@ def _faults_in(text: str) -> list[str]:
 def origin(table: TextTable) -> dict[str, str]:
     """Returns the scorer, aligner and recogniser (``probe``) that the log says it was made by.
 
+    The hash of the scorer's weights is included too, under its column's name.
+
     Raises:
         UserError: If the log mixes several, since one threshold cannot suit them all.
     """
     if "scorer" not in table.cells:
         return {}
     found = {}
-    for column in table.cells.columns.intersection(["scorer", "aligner", "probe"]):
+    for column in table.cells.columns.intersection(["scorer", "aligner", "probe", WEIGHTS_COLUMN]):
         names = [name for name in table.cells[column].unique() if name]
         if len(names) > 1:
             raise UserError(
@@ -306,4 +310,13 @@ def origin(table: TextTable) -> dict[str, str]:
             )
         if names:
             found[column] = names[0]
+    name = found.get("scorer", "")
+    if WEIGHTS_COLUMN in found and predecessors(name):
+        hashes = table.cells.loc[table.cells["scorer"] != "", WEIGHTS_COLUMN]
+        if (hashes == "").any():
+            raise UserError(
+                f"{table.path} may mix the scores of two models: some rows have no "
+                f"{WEIGHTS_COLUMN}, as those of an earlier release do, and {name} was another "
+                "model then.\nThey are not on one scale, so audit each in its own file."
+            )
     return found

@@ -2,7 +2,7 @@
 
 ``score`` may replace an existing file only if it is such a table, which its columns reveal. Since
 0.4.0, the suffix of the file decides its format. Releases up to 0.3.0 wrote CSV whatever the
-suffix, so an old ``scores.json`` may hold CSV.
+suffix, so an old ``scores.json`` may hold CSV. Their tables also lack ``WEIGHTS_COLUMN``.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,10 @@ from pathlib import Path
 
 import pandas as pd
 
+#: The column with the start of the weights' SHA-256. It tells apart the models that share a name.
+WEIGHTS_COLUMN = "weights_hash"
+#: The columns that every release has written.
+FIRST_COLUMNS = {"image", "status", "score", "percentile", "scorer", "aligner", "probe"}
 #: A function that reads the first row of a stored table.
 RowReader = Callable[[Path], pd.DataFrame]
 
@@ -21,3 +25,12 @@ def row_readers(by_suffix: RowReader) -> list[RowReader]:
         by_suffix: Reads a file in the format that its suffix names.
     """
     return [by_suffix, lambda path: pd.read_csv(path, nrows=1, dtype=str)]
+
+
+def predates_weights_column(cells: pd.DataFrame) -> bool:
+    """Returns whether a table, given as text, is one of ``score`` that gives no hash of weights.
+
+    If its scorer has weights, such a table is from release 0.3.0 or earlier.
+    """
+    has_hash = WEIGHTS_COLUMN in cells and (cells[WEIGHTS_COLUMN] != "").any()
+    return set(cells) >= FIRST_COLUMNS and not has_hash

@@ -37,9 +37,9 @@ from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.metrics.erc import Curve
 from fiqa_lab.report.figures import curve_of
 from fiqa_lab.store.study_folders import MANIFEST, find_study_folders, is_listed
-from fiqa_lab.studies.alignment import ON_CROP_SUFFIX
 from fiqa_lab.studies.quality import has_poor_verification
 from fiqa_lab.studies.results import Results, where
+from fiqa_lab.studies.schema import ON_CROP_SUFFIX
 
 #: The tables of a study that the table of results needs.
 NEEDED_TABLES = ("summary", "verification", "erc", "resamples")

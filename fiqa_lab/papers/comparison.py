@@ -16,7 +16,7 @@ with different settings, like ``mine``, has several rows, called its variants.
 
 import os
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -44,6 +44,7 @@ from fiqa_lab.papers.score_results import FIGURES_FOLDER, ScoreResults
 from fiqa_lab.papers.typeset import as_latex, latex_table
 from fiqa_lab.report.page import load_template
 from fiqa_lab.report.wording import join_names
+from fiqa_lab.studies.retired_scorers import retitling_notes
 
 #: The files that every comparison writes.
 OUTPUT_FILES = (
@@ -163,6 +164,8 @@ class StudyComparison:
                 "fiqa_lab works, and prove nothing about any method, so its values are not "
                 "tested. Run eval on a real data set, which you choose with dataset=."
             )
+        renamings = [retitling_notes(study.results.about) for study in self.studies]
+        yield from dict.fromkeys(chain.from_iterable(renamings))
         unused = [study for study in self.all_studies if study not in self.studies]
         other_fmr = [study.folder for study in unused if study.has_areas]
         if other_fmr:

@@ -23,8 +23,8 @@ from fiqa_lab.papers.layout import (
     TableText,
 )
 from fiqa_lab.report.wording import MISSING, join_names
-from fiqa_lab.studies.alignment import ON_CROP_SUFFIX
 from fiqa_lab.studies.costs import ScorerCost
+from fiqa_lab.studies.schema import ON_CROP_SUFFIX
 
 FLOPS_PER_MULTIPLY_ADD = 2
 SIGNIFICANT_DIGITS = 3

@@ -197,7 +197,9 @@ def _is_wide(svg: bytes) -> bool:
 
 
 def _strip_key(result: ScorerResult) -> StripKey:
-    return StripKey(result.scorer, result.input_recognizer, result.input_aligner)
+    """Returns the key under which a result's study has stored its strip."""
+    title = result.study.results.about.get("stored_titles", {}).get(result.scorer, result.scorer)
+    return StripKey(title, result.input_recognizer, result.input_aligner)
 
 
 def _folders(studies: Iterable[StoredStudy]) -> str:

@@ -13,6 +13,8 @@ import pandas as pd
 
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor
+from fiqa_lab.core.provenance.hashes import hash_for_table
+from fiqa_lab.formats.score_table import WEIGHTS_COLUMN
 from fiqa_lab.scorers.components import Components
 from fiqa_lab.scorers.scorer import Scorer
 
@@ -88,6 +90,7 @@ def score_table(
         # Components are measured from points on the face (landmarks). This column says whether
         # those were the detector's "five", or a dense "mesh".
         table[f"{assessor.components.name}.landmarks"] = assessor.components.landmarks
+    table[WEIGHTS_COLUMN] = hash_for_table(scorer.weights_hash) if scorer.weights_hash else ""
     return table
 
 
@@ -114,7 +117,7 @@ def has_score_columns(first_row: pd.DataFrame) -> bool:
     output_prefixes = (f"{first_row['scorer'].item()}.", "components.")
     columns = {name for name in first_row if not name.startswith(output_prefixes)}
     required = {*RESULT_COLUMNS, *ORIGIN_COLUMNS}
-    optional = {*VIDEO_COLUMNS, *FACE_COLUMNS, *DECISION_COLUMNS, *DETAIL_COLUMNS}
+    optional = {*VIDEO_COLUMNS, *FACE_COLUMNS, *DECISION_COLUMNS, *DETAIL_COLUMNS, WEIGHTS_COLUMN}
     allowed = required | optional
     return required <= columns <= allowed
 

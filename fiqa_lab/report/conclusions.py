@@ -34,8 +34,8 @@ from fiqa_lab.report.findings import (
 from fiqa_lab.report.gap_causes import UNKNOWN_CAUSE, GapCause, gap_cause
 from fiqa_lab.report.known_scorers import known_scorers
 from fiqa_lab.report.system_results import DEFAULT_DISCARD, SystemResults
-from fiqa_lab.studies.alignment import ON_CROP_SUFFIX
 from fiqa_lab.studies.results import where
+from fiqa_lab.studies.schema import ON_CROP_SUFFIX
 
 #: If faults in the photographs explain this share of a gap, the advice is to take better ones.
 MIN_SHARE_TO_BLAME_PHOTOGRAPHS = 0.5

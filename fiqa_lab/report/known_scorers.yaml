@@ -33,6 +33,7 @@ style_order:
   - carpm
   - components
   - mirror
+  - swift_v2
 
 # The rest decides which training a report proposes when a scorer rejects groups unequally.
 

@@ -17,6 +17,7 @@ from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.files import packaged_folder
 from fiqa_lab.store.history import DeferredHistory, TrainingHistory
 from fiqa_lab.store.pickles import checkpoint_description
+from fiqa_lab.store.retired import load_bundle, retirement_notes
 
 
 class ScorerFromBundle(Scorer):
@@ -38,21 +39,27 @@ class ScorerFromBundle(Scorer):
         from fiqa_lab.data.dataset import existing_path  # which imports pandas
 
         self.path = existing_path(path, "scorer.bundle.path", "a zip file from the command export")
-        assessor = bundle.load(self.path)
+        assessor = load_bundle(self.path)
         assert isinstance(assessor.scorer, bundle.GraphScorer)
         self.graph = assessor.scorer
         self.size = self.graph.size
         self.output_names = self.graph.output_names
         self.terms = assessor.terms
+        self.notes = retirement_notes(self.graph.fingerprint)
         if CAUTION in self.terms:
-            self.notes = (self.terms[CAUTION],)
-        read_history = partial(_training_images, self.graph.fingerprint.files.get("weights"))
+            self.notes += (self.terms[CAUTION],)
+        read_history = partial(_training_images, self.weights_hash)
         self.history = DeferredHistory(read_history, reference=assessor.reference)
         self.aligner = assessor.aligner
         # Detections are cached under the detector's fingerprint, which the file's hash decides.
         self.aligner.detector.name = "bundle"
         files = {"path": sha256(self.path)}
         self.aligner.detector.fingerprint = Fingerprint("aligner", "bundle", files=files)
+
+    @property
+    def weights_hash(self) -> str | None:
+        """The SHA-256 of the weights that the bundle was exported from, if its scorer had any."""
+        return self.graph.fingerprint.files.get("weights")
 
     def __call__(self, faces: Faces) -> dict[str, np.ndarray]:
         """Returns the scores, ``[N]``, and any costs of faults, by their output names."""

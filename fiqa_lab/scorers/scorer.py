@@ -241,6 +241,11 @@ class Scorer:
         return [self.name, *(f"{self.name}.{output}" for output in self.output_names[1:])]
 
     @property
+    def weights_hash(self) -> str | None:
+        """The SHA-256 of its file of weights, if it has one."""
+        return self.fingerprint.files.get("weights")
+
+    @property
     def cost_names(self) -> list[str]:
         """The names of the outputs, such as ``cost_blur``, that say what a fault costs a face."""
         return [

@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-import platformdirs
-
 
 def cache_folder(name: str) -> Path:
     """Returns the path of one of the cache's folders, which may not exist yet.
 
     The cache is at ``FIQA_LAB_CACHE`` if that variable is set, and else in the user's usual place.
     """
+    import platformdirs  # The light install lacks it, and needs only ``packaged_folder``.
+
     root = os.environ.get("FIQA_LAB_CACHE") or platformdirs.user_cache_dir("fiqa_lab")
     return Path(root).expanduser() / name
 

@@ -38,6 +38,8 @@ class WeightsSource:
         train: The name of the method with which a user can train a replacement, as in
             ``fiqa_lab train model=NAME``.
         bundled: Whether the file ships with fiqa_lab, in ``checkpoints/``.
+        learnt_from: For a file that ships with fiqa_lab, each data set and model that it learnt
+            from, as in ``dataset lfw``. Its terms of use then include theirs.
         member_sha256: The checksum of the file inside the archive. It is checked on unpacking, and
             so also covers an archive that the user fetched by hand.
         pack: The name of the model pack that holds the file, or the path of the pack's folder.
@@ -50,6 +52,7 @@ class WeightsSource:
     page: str | None = None
     train: str | None = None
     bundled: bool = False
+    learnt_from: list[str] = field(default_factory=list)
     member_sha256: str | None = None
     pack: str | None = None
     task: packs.Task | None = None

@@ -27,14 +27,12 @@ from fiqa_lab.studies.evidence import CalibratedScorer, Combination, System
 from fiqa_lab.studies.measures.cropping import AlignedAndCropped, alignment_table
 from fiqa_lab.studies.measures.sweep import sweep_table
 from fiqa_lab.studies.protocol import StudyProtocol
-from fiqa_lab.studies.schema import Tables
+from fiqa_lab.studies.schema import ON_CROP_SUFFIX, Tables
 from fiqa_lab.studies.study import Study
 from fiqa_lab.studies.undefined import undefined_figure_notes
 
 #: Ends the name of an aligner that only crops.
 CROP_SUFFIX = "_crop"
-#: Ends the title of a scorer that sees the cropped face while the recogniser sees the aligned one.
-ON_CROP_SUFFIX = "_on_crop"
 
 
 def aligners_with_crop(aligners: Collection[str]) -> list[str]:

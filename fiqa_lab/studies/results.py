@@ -21,6 +21,7 @@ from fiqa_lab.data.tables import read_table, write_table
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import study as study_format
 from fiqa_lab.store.study_folders import MANIFEST
+from fiqa_lab.studies.retired_scorers import rename_retired_scorers
 from fiqa_lab.studies.schema import Tables, schema_of
 
 #: The tables that measure the recognisers and the scorers.
@@ -78,6 +79,8 @@ class Results:
               ``reasons`` then repeats that gate's words, and is no evidence of a gap's cause;
             - ``threshold_is_negated``, only if the user's threshold is on another tool's scores in
               which lower is better. The tables hold it, and those scores, with the opposite sign;
+            - ``stored_titles``, only if scorers were renamed on loading because their weights have
+              been retired: each one's name in the study's files, by its name in the tables;
             - ``tested``: whether the tables hold the verdicts of statistical tests;
             - ``stand_in_resamples``: whether the table of bootstrap results, ``resamples``, is a
               stand-in. Early releases did not store that table, so for their studies it is
@@ -131,8 +134,8 @@ class Results:
     def load(cls, folder: Path, only: Collection[str] | None = None) -> "Results":
         """Reads a stored study from its folder.
 
-        A study that an earlier release wrote is converted to today's tables. Its files are not
-        changed.
+        A study that an earlier release wrote is converted to today's tables, and a scorer whose
+        weights have been retired since gets their present name. Its files are not changed.
 
         Args:
             only: The tables that are needed, to save the time of reading the others.
@@ -157,6 +160,7 @@ class Results:
                 if name in wanted
             }
             study_format.upgrade(content, tables, folder, _read_recipe)
+            rename_retired_scorers(content, tables)
             del content["format"]
             fields = content | {"tables": tables}  # the tables take the place of their layouts
             return cls(**fields)

@@ -29,6 +29,8 @@ import pandas as pd
 Row = dict[str, Any]
 #: A study's tables by name.
 Tables = dict[str, pd.DataFrame]
+#: Ends the title of a scorer that sees the cropped face while the recogniser sees the aligned one.
+ON_CROP_SUFFIX = "_on_crop"
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 NAMES_HASH_DIGITS = 16
+TABLE_HASH_DIGITS = 12
 
 
 def sha256(path: Path) -> str:
@@ -31,3 +32,13 @@ def _cached_file_hash(path: Path, size: int, changed_at: int) -> str:
 def names_hash(names: Iterable[str]) -> str:
     """Returns a short hash of a data set's image names, which also depends on their order."""
     return hashlib.sha256("\n".join(names).encode()).hexdigest()[:NAMES_HASH_DIGITS]
+
+
+def hash_for_table(checksum: str) -> str:
+    """Returns the start of a SHA-256, in a form that no spreadsheet takes for a number.
+
+    Example:
+        >>> hash_for_table("0123456789012345")
+        'sha256:012345678901'
+    """
+    return f"sha256:{checksum[:TABLE_HASH_DIGITS]}"

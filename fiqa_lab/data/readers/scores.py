@@ -25,11 +25,12 @@ from fiqa_lab.data.score_files import ofiq_scores
 from fiqa_lab.data.score_tables import read_any_table
 from fiqa_lab.data.tables import MISSING_VALUES, TextTable
 from fiqa_lab.errors import UserError, with_names
+from fiqa_lab.formats.score_table import WEIGHTS_COLUMN, predates_weights_column
 
 #: The columns in which the command ``score`` describes its result. They label no group of people.
 RESULT_COLUMNS = (
     *("status", "percentile", "outside_calibration", "scorer", "aligner", "probe", "confidence"),
-    *("turned", "face", "x1", "y1", "x2", "y2", "frame", "time", "track"),
+    *("turned", "face", "x1", "y1", "x2", "y2", "frame", "time", "track", WEIGHTS_COLUMN),
 )
 #: The first cell of a row that a spreadsheet's user has added below the data, in lower case.
 SUMMARY_ROW = r"(grand )?(totals?|sum|average|mean):?"
@@ -81,7 +82,8 @@ def read(
     scores[negated] *= -1
     reasons = log_columns.reasons(table)
     origin = log_columns.origin(table)
-    log = GateLog(file, scores, negated, status, reasons, decision_column, accepted, origin)
+    is_old = predates_weights_column(table.cells)
+    log = GateLog(file, scores, negated, status, reasons, decision_column, accepted, origin, is_old)
 
     not_labels = [
         *scores,

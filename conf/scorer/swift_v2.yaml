@@ -1,0 +1,20 @@
+# @package scorer.swift_v2
+about: The second Swift, for the scores and calibrations that were made with it
+kind: utility
+range: about -9 to 2
+licence: Research only; learnt from LFW, CFP and EdgeFace (take that as CC BY-NC-SA 4.0)
+_target_: fiqa_lab.scorers.learned.Learned
+model: swift
+native: mtcnn
+aligner: null
+weights: null
+source:
+  files: [swift_v2.ckpt]
+  bundled: true
+  learnt_from:
+    - dataset lfw
+    - dataset cfp
+    - recognizer edgeface
+    - recognizer mobilefacenet
+    - aligner retinaface
+    - starting weights mobilenetv3_large_100.ra_in1k
