@@ -27,9 +27,12 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 import fiqa_lab
+from fiqa_lab.builder.terms import terms_of_checkpoint
 from fiqa_lab.core.media.sources import StillBytes, image_column
+from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.errors import UserError
 from fiqa_lab.store import checkpoint
+from fiqa_lab.store.history import TrainingHistory
 from fiqa_lab.store.names import safe_name
 from fiqa_lab.store.tracking import DESCRIPTION_TAG, MlflowRun
 
@@ -48,6 +51,10 @@ HOW_TO_SEND = 'Send the bytes of each image file in base64, as in {"inputs": ["/
 MODEL_HELP = (
     "This model scores the quality of the face in a photograph. Higher is better. To serve it, run "
     f"`mlflow models serve --env-manager local` where fiqa_lab is installed. {HOW_TO_SEND}"
+)
+
+TERMS_HELP = (
+    "The terms of all that it learnt from are in its file MLmodel, under `metadata` and `terms`."
 )
 
 # A server answers requests on several threads, but ``fiqa_lab.score`` keeps one set of networks.
@@ -168,7 +175,8 @@ def log_model(run: MlflowRun, weights: Path, method: str, seed: int) -> LoggedMo
     """Logs a checkpoint as an MLflow model that is the output of a run, and returns that model.
 
     The model gets the run's parameters and kept epoch, and a name such as ``sdd_seed0_3fa9c1``. It
-    holds the checkpoint and no code, so it loads wherever fiqa_lab is installed.
+    holds the checkpoint and no code, so it loads wherever fiqa_lab is installed. Its metadata holds
+    the terms of use of all that it learnt from.
 
     Args:
         run: The MLflow run that trained it.
@@ -176,6 +184,8 @@ def log_model(run: MlflowRun, weights: Path, method: str, seed: int) -> LoggedMo
         method: The name of the method that was trained, which also becomes a tag of the model.
         seed: The seed of the training.
     """
+    history = TrainingHistory.from_content(checkpoint.read(weights))
+    terms = terms_of_checkpoint(f"scorer {method}", history, sha256(weights))
     client = run.client
     stored = client.get_run(run.id)
     name = f"{safe_name(method).replace('.', '_')}_seed{seed}_{run.id[:RUN_ID_DIGITS]}"
@@ -185,7 +195,8 @@ def log_model(run: MlflowRun, weights: Path, method: str, seed: int) -> LoggedMo
     if logged is None:
         # The first line of the run's description gives the kept epoch, its figures and any caution.
         summary = stored.data.tags.get(DESCRIPTION_TAG, "").partition("\n")[0]
-        tags = {"method": method, DESCRIPTION_TAG: f"{summary}\n\n{MODEL_HELP}".strip()}
+        description = f"{summary}\n\n{MODEL_HELP}\n\n{TERMS_HELP}".strip()
+        tags = {"method": method, DESCRIPTION_TAG: description}
         logged = client.create_logged_model(run.experiment, name, run.id, tags, stored.data.params)
     with TemporaryDirectory() as scratch:
         folder = Path(scratch, MODEL_FOLDER)
@@ -197,6 +208,7 @@ def log_model(run: MlflowRun, weights: Path, method: str, seed: int) -> LoggedMo
             # fiqa_lab is left out on purpose. MLflow would fetch it by name from a public index
             # such as PyPI, where a package of that name might be someone else's.
             pip_requirements=[],
+            metadata={"terms": terms},
         )
         client.log_model_artifacts(logged.model_id, str(folder))
         # MLflow finds a logged model under ``runs:/RUN_ID/model`` only if it is named "model".

@@ -1,6 +1,6 @@
 # @package aligner.mtcnn
 about: MTCNN, then five-point alignment
-licence: MIT; trained on research-only data
+licence: MIT; its publisher does not say what these weights learnt from. MTCNN's paper used WIDER FACE and CelebA, which are research-only data
 _target_: fiqa_lab.detectors.loaders.load_mtcnn
 threshold: 0.9  # Detections with a lower confidence are dropped.
 poor_light: true  # Shadows are brightened and searched again, to find dark faces.

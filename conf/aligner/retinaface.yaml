@@ -1,6 +1,6 @@
 # @package aligner.retinaface
 about: RetinaFace (MobileNet), then five-point alignment
-licence: MIT; trained on research-only data
+licence: MIT; trained on WIDER FACE, which is research-only data
 _target_: fiqa_lab.detectors.loaders.load_retinaface
 threshold: 0.5  # Detections with a lower confidence are dropped.
 poor_light: true  # Shadows are brightened and searched again, to find dark faces.

@@ -1,6 +1,6 @@
 # @package aligner.yunet
 about: YuNet, then five-point alignment
-licence: Apache-2.0; trained on research-only data
+licence: Apache-2.0; trained on WIDER FACE, which is research-only data
 _target_: fiqa_lab.detectors.loaders.load_yunet
 threshold: 0.7  # Detections with a lower confidence are dropped.
 poor_light: true  # Shadows are brightened and searched again, to find dark faces.

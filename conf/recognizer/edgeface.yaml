@@ -1,6 +1,6 @@
 # @package recognizer.edgeface
 about: EdgeFace-XS, small and good on profiles; its norm says nothing of quality
-licence: Take it as CC BY-NC-SA 4.0
+licence: Take it as CC BY-NC-SA 4.0; the notice that comes with it does not say what it learnt from
 _target_: fiqa_lab.recognizers.recognizer.FromWeights
 native: retinaface
 weights: null

@@ -1,6 +1,6 @@
 # @package recognizer.mobilefacenet
 about: MobileFaceNet, 4 MB and quick on a CPU
-licence: Apache-2.0; trained on research-only data
+licence: Apache-2.0; trained on MS-Celeb-1M, which is research-only data
 _target_: fiqa_lab.recognizers.recognizer.FromWeights
 native: retinaface
 weights: null

@@ -8,4 +8,14 @@ model: swift
 native: mtcnn
 aligner: null
 weights: null
-source: {files: [swift.ckpt], bundled: true, train: swift}
+source:
+  files: [swift.ckpt]
+  bundled: true
+  train: swift
+  learnt_from:
+    - dataset lfw
+    - dataset cfp
+    - recognizer edgeface
+    - recognizer mobilefacenet
+    - aligner retinaface
+    - starting weights mobilenetv3_large_100.ra_in1k

@@ -11,6 +11,7 @@ Either file is checked against the original first, and is not written if their r
 """
 
 import copy
+import json
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from fiqa_lab import config
 from fiqa_lab.builder.aligners import DEFAULT_ALIGNER
 from fiqa_lab.builder.data import input_files
 from fiqa_lab.builder.parts import Builder
+from fiqa_lab.builder.terms import terms_as_text, terms_of_parts
 from fiqa_lab.config.catalogue import NATIVE
 from fiqa_lab.config.options import ExportOptions
 from fiqa_lab.core.assessor import CAUTION, BaseAssessor
@@ -40,6 +42,7 @@ from fiqa_lab.nets.network import Network, ScoreAndCosts
 from fiqa_lab.scorers.bundle import ScorerFromBundle
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.store.outputs import file_output
+from fiqa_lab.store.retired import retirement_notes
 
 #: An ONNX file is tested on random images of these sides in pixels, each enlarged to the crop's
 #: size. That gives crops from smooth to sharp.
@@ -153,9 +156,11 @@ def _write_bundle(original: BaseAssessor, path: Path) -> str:
             "It looks for no face, and scores each image whole. Give it only faces that are "
             "cropped already. Whole photographs need a detector, such as aligner=mtcnn."
         )
+    lines += retirement_notes(exportable.scorer.fingerprint)
     lines.append("Terms of its models:")
     # ``terms`` holds each model's licence and, under ``CAUTION``, any warning against using it.
-    lines += [f"  {name}: {text}" for name, text in original.terms.items() if name != CAUTION]
+    licences = {name: text for name, text in original.terms.items() if name != CAUTION}
+    lines.append(terms_as_text(licences))
     if CAUTION in original.terms:
         lines.append(original.terms[CAUTION])
     return "\n".join(lines)
@@ -176,8 +181,7 @@ def _as_graph_scorer(scorer: Scorer) -> bundle.GraphScorer:
     # PReLU layers are replaced by equivalent operations that run faster on a CPU.
     graph = prelu.with_prelu_rewritten(_to_onnx(module, scorer.size, "outputs"))
     runner = CpuNetwork(graph, threads=1)
-    weights_hash = scorer.fingerprint.files.get("weights")
-    return bundle.GraphScorer(runner, scorer.name, weights_hash, scorer.size, output_names)
+    return bundle.GraphScorer(runner, scorer.name, scorer.weights_hash, scorer.size, output_names)
 
 
 def _test_photographs() -> list[np.ndarray]:
@@ -238,6 +242,10 @@ def _write_onnx(builder: Builder, path: Path) -> str:
     aligner = _aligner_overrides(builder, scorer)
     caution = scorer.history.caution
     metadata = {"scorer": scorer.name, "aligner": aligner, "better": "higher"}
+    terms = terms_of_parts(builder.cfg, [builder.built_part(scorer)])
+    if scorer.recognizer:
+        terms |= terms_of_parts(builder.cfg, [builder.built_part(scorer.recognizer)])
+    metadata["terms"] = json.dumps(terms)
     if caution:
         metadata[CAUTION] = caution
     onnx.helper.set_model_props(model, metadata)
@@ -251,6 +259,8 @@ def _write_onnx(builder: Builder, path: Path) -> str:
         f"Input 'faces': uint8 RGB {shape}, cropped as by aligner={aligner}.",
         "Output 'score': [N], higher is better.",
     ]
+    if terms:
+        lines += ["Its terms:", terms_as_text(terms)]
     if caution:
         lines.append(caution)
     return "\n".join(lines)

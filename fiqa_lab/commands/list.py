@@ -11,6 +11,8 @@ from fiqa_lab.store.weights import WeightsSource
 
 #: The groups of YAML files that can be listed, in the order in which they are printed.
 GROUPS = ("dataset", "recognizer", "aligner", "scorer", "model")
+#: The word that asks for the terms of use of the models that ship with fiqa_lab.
+TERMS = "terms"
 
 
 def _state_of_weights(group: str, entry: config.Entry) -> str:
@@ -39,6 +41,9 @@ def _state_of_weights(group: str, entry: config.Entry) -> str:
 
 def run(words: list[str]) -> None:
     """Prints a line for each choice in the groups that ``words`` name, or in all if it is empty."""
+    if words == [TERMS]:
+        _print_terms()
+        return
     for group in words or GROUPS:
         if group not in GROUPS:
             raise unknown_name_error("group", group, GROUPS)
@@ -52,3 +57,12 @@ def run(words: list[str]) -> None:
                 line += f"{entry.get('kind', '')!s:12}"
             print(f"{line}{entry.get('about', '')}")
     print("\n'fetch': there is no direct link; using the name tells you where to get the file.")
+    print(f"For the terms of the models that come with fiqa_lab: python -m fiqa_lab list {TERMS}")
+
+
+def _print_terms() -> None:
+    """Prints the terms of each model that ships with fiqa_lab, and those of all it learnt from."""
+    from fiqa_lab.builder.terms import terms_as_text, terms_of_bundled_models  # which loads NumPy
+
+    print("The models that come with fiqa_lab, and what they learnt from:")
+    print(terms_as_text(terms_of_bundled_models()))
