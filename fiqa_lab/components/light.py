@@ -13,6 +13,7 @@ import numpy as np
 from numpy.linalg import norm
 
 from fiqa_lab.components.landmarks import ALIGNED_SIDE, EYE_OUTLINES, Landmarks, round_like_ofiq
+from fiqa_lab.core.media.srgb import to_linear
 
 #: The 256 values of a byte, scaled to 0..1.
 _LEVELS = np.arange(256) / 255
@@ -47,12 +48,7 @@ SKIN_MAX_A_B = (25, 35)
 NOT_SKIN_DISTANCE = 100  # the distance given to a greenish or bluish colour
 
 
-def _srgb_to_linear(levels: np.ndarray) -> np.ndarray:
-    """Undoes sRGB's gamma, for values from 0 to 1."""
-    return np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
-
-
-_LINEAR_LOOKUP = (255 * _srgb_to_linear(_LEVELS)).astype("f4")
+_LINEAR_LOOKUP = (255 * to_linear(_LEVELS)).astype("f4")
 
 
 def light_components(image: np.ndarray, points: Landmarks) -> dict[str, float]:
@@ -181,7 +177,7 @@ def _distance_from_skin_colours(cheeks: list[np.ndarray]) -> float:
     The colour is converted to CIELAB, and its lightness is ignored. Skin is a rectangle in the
     other two coordinates, a* and b*. The result is the distance to that rectangle, so 0 inside it.
     """
-    xyz = RGB_TO_XYZ @ _srgb_to_linear(np.mean(cheeks, (0, 1, 2)) / 255) / WHITE_POINT
+    xyz = RGB_TO_XYZ @ to_linear(np.mean(cheeks, (0, 1, 2)) / 255) / WHITE_POINT
     # CIELAB's standard formulas.
     x, y, z = np.where(xyz > LAB_EPSILON, np.cbrt(xyz), (LAB_KAPPA * xyz + 16) / 116)
     a_b = np.array([500 * (x - y), 200 * (y - z)])

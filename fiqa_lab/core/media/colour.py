@@ -21,6 +21,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageCms
 
+from fiqa_lab.core.media import srgb
 from fiqa_lab.core.media.bit_depth import WHITE_16_BIT, as_bytes
 from fiqa_lab.core.media.hdr import HDR_TRANSFERS, tone_mapped
 
@@ -108,18 +109,13 @@ def _linear_table(curves: Sequence[Curve], white: int) -> np.ndarray:
 @cache
 def _srgb_table() -> np.ndarray:
     """Returns the sRGB byte for each 16-bit value of linear light."""
-    boundaries = srgb_curve((np.arange(255) + 0.5) / 255) * WHITE_16_BIT
+    boundaries = srgb.to_linear((np.arange(255) + 0.5) / 255) * WHITE_16_BIT
     return np.searchsorted(boundaries, np.arange(WHITE_16_BIT + 1)).astype(np.uint8)
-
-
-def srgb_curve(values: np.ndarray) -> np.ndarray:
-    """Returns the linear light that sRGB values stand for, both from 0 to 1."""
-    return np.where(values <= 0.04045, values / 12.92, ((values + 0.055) / 1.055) ** 2.4)
 
 
 def _gamma_curve(gamma: float | None) -> Curve:
     """Returns the curve that raises values to the power ``gamma``, or sRGB's for ``None``."""
-    return srgb_curve if gamma is None else lambda values: values**gamma
+    return srgb.to_linear if gamma is None else lambda values: values**gamma
 
 
 def _to_xyz(chromaticities: Chromaticities) -> np.ndarray:

@@ -14,6 +14,8 @@ from functools import cache
 import cv2
 import numpy as np
 
+from fiqa_lab.core.media.srgb import to_srgb
+
 #: The codes that files give to the two curves (ITU-T H.273).
 PQ = 16
 HLG = 18
@@ -94,5 +96,4 @@ def _tone_table(peak: float) -> np.ndarray:
     excess = (light - KNEE).clip(0)
     bend = 1 / (1 - KNEE) - 1 / (peak - KNEE)
     shown = light.clip(0, KNEE) + excess / (1 + bend * excess)
-    encoded = np.where(shown <= 0.0031308, 12.92 * shown, 1.055 * shown ** (1 / 2.4) - 0.055)
-    return (255 * encoded).round().astype(np.uint8)
+    return (255 * to_srgb(shown)).round().astype(np.uint8)
