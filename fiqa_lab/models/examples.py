@@ -188,7 +188,8 @@ class Examples:
     def fault_strengths(self) -> np.ndarray:
         """The strength of each kind of simulated damage in each row, from 0 to 1, ``[N, kinds]``.
 
-        The columns are in the order of ``TRAINING_FAULTS``, in ``data/faults/training_faults.py``.
+        The columns are in the order of the model's ``view_faults``. By default those are
+        ``STANDARD_FAULTS``, in ``data/faults/training_faults.py``.
         """
         return self.read_only.protect("fault_strengths", self.crops.table.fault_strengths)
 

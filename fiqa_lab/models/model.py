@@ -29,6 +29,7 @@ from torch.optim import lr_scheduler
 
 from fiqa_lab.core.seeding import seeded_generator
 from fiqa_lab.data.faults.degrade import degrade_at_random
+from fiqa_lab.data.faults.training_faults import STANDARD_FAULTS, FaultSet
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.checks import loss as loss_checks
 from fiqa_lab.models.checks.parameters import check_optimised
@@ -139,6 +140,7 @@ class Model(LightningModule):
         reads_embeddings: A class attribute that only saves time. Faces are normally embedded when
             their embeddings are first read. With ``True``, that is done while the faces are found,
             and is shared among all the GPUs.
+        view_faults: A class attribute with the simulated faults that ``model.views`` draws from.
     """
 
     needs_labels = False
@@ -151,6 +153,7 @@ class Model(LightningModule):
     needs_recognizer = True
     needs_identities = True
     reads_embeddings = False
+    view_faults: FaultSet = STANDARD_FAULTS
 
     def __init__(self, inputs: ModelInputs) -> None:
         super().__init__()

@@ -130,7 +130,7 @@ def _random_colour(skin: np.ndarray, rng: Rng) -> np.ndarray:
     return choices[rng.integers(len(choices))].clip(0, 255)
 
 
-def _clouds(image: np.ndarray, cells: int, channels: int, rng: Rng) -> np.ndarray:
+def clouds(image: np.ndarray, cells: int, channels: int, rng: Rng) -> np.ndarray:
     """Returns cloudy noise of the image's size, ``[H, W, channels]``, with values around 0.
 
     Standard normal values on a grid of ``cells`` by ``cells`` are enlarged to the image, so fewer
@@ -176,18 +176,18 @@ def _random_texture(image: np.ndarray, skin: np.ndarray, rng: Rng) -> np.ndarray
         return _pattern(image, skin, rng)
     if texture == "scene":
         return _enlarged_corner(image, rng)
-    # ``_clouds`` has a standard deviation of about 1, so 18 times it varies by about 18 of 255.
+    # ``clouds`` has a standard deviation of about 1, so 18 times it varies by about 18 of 255.
     width = image.shape[1]
     if texture == "shaded":
         colour = _random_colour(skin, rng)
-        shading = 18 * _clouds(image, cells=4, channels=1, rng=rng)
-        grain = rng.uniform(0, 10) * _clouds(image, cells=width, channels=1, rng=rng)
+        shading = 18 * clouds(image, cells=4, channels=1, rng=rng)
+        grain = rng.uniform(0, 10) * clouds(image, cells=width, channels=1, rng=rng)
         return colour + shading + grain
     if texture == "clouds":
         cells = round(8 * (width / 8) ** rng.random())  # from 8 up to one for each pixel
         colour = _random_colour(skin, rng)
         contrast = rng.uniform(15, 70)
-        return colour + contrast * _clouds(image, cells, channels=rng.choice([1, 3]), rng=rng)
+        return colour + contrast * clouds(image, cells, channels=rng.choice([1, 3]), rng=rng)
     return _random_colour(skin, rng)
 
 

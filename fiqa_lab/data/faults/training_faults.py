@@ -30,8 +30,6 @@ SPOT_CENTRE = (56, 64)
 SPOT_SCATTER = 15
 #: A motion blur follows a path of so many straight pieces.
 PATH_PIECES = 16
-#: Occlusion varies most, so it is drawn this many times as often as each other fault.
-OCCLUSION_ODDS = 1.8
 SECOND_FAULT_CHANCE = 0.2
 #: The chance that a degraded image is also saved as a JPEG, and the range of that file's quality.
 CAMERA_JPEG_CHANCE = 0.5
@@ -64,6 +62,14 @@ class FacePosition:
         across = _bell_curve(width, centre_x, sigma_x)
         down = _bell_curve(height, centre_y, sigma_y)
         return np.outer(down, across)[..., None]
+
+    def onto(self, image: np.ndarray, drawing: np.ndarray) -> np.ndarray:
+        """Moves a drawing from the crop onto the face in the image. Its edges extend outwards."""
+        size = _width_and_height(image)
+        return cv2.warpAffine(drawing, self.matrix, size, borderMode=cv2.BORDER_REPLICATE)
+
+
+Fault = Callable[[np.ndarray, float, FacePosition, Rng], np.ndarray]
 
 
 def _bell_curve(length: int, centre: float, sigma: float) -> np.ndarray:
@@ -238,43 +244,60 @@ def _occlusion(image: np.ndarray, strength: float, face: FacePosition, rng: Rng)
     return image + (texture - image) * cover
 
 
-#: The faults by name, in the order in which they are applied: from the scene to the saved file.
-TRAINING_FAULTS: dict[str, Callable[[np.ndarray, float, FacePosition, Rng], np.ndarray]] = {
-    "occlusion": _occlusion,
-    "bright": _bright,
-    "blur": _blur,
-    "dark": _dark,
-    "noise": _noise,
-    "low_resolution": _low_resolution,
-    "compression": _compression,
-}
+@dataclass(frozen=True)
+class FaultSet:
+    """The faults from which the damaged copies of training images are made.
 
-
-def draw_strengths(rng: Rng) -> np.ndarray:
-    """Draws a strength for each of ``TRAINING_FAULTS``. One or two are above 0, and the rest 0."""
-    odds = np.array([OCCLUSION_ODDS if name == "occlusion" else 1 for name in TRAINING_FAULTS])
-    count = 2 if rng.random() < SECOND_FAULT_CHANCE else 1
-    chosen = rng.choice(len(TRAINING_FAULTS), count, replace=False, p=odds / odds.sum())
-    strengths = np.zeros(len(TRAINING_FAULTS))
-    strengths[chosen] = 1 - rng.random(len(chosen))  # never exactly 0
-    return strengths
-
-
-def apply_faults(
-    image: np.ndarray, strengths: np.ndarray, face: FacePosition, rng: Rng
-) -> np.ndarray:
-    """Returns the image with the given faults. Half of the time, it adds mild JPEG compression.
-
-    Args:
-        image: RGB ``uint8``, ``[H, W, 3]``. The result has the same shape and type.
-        strengths: A strength for each of ``TRAINING_FAULTS``, where 0 leaves the fault out.
-        face: Where the face lies in the image.
-        rng: The source of all random choices.
+    Attributes:
+        name: Tells the sets apart in the cache, which holds the copies' embeddings.
+        faults: Each fault's function by its name, in the order in which they are applied: from the
+            scene to the saved file.
+        odds: How often a fault is drawn, in relation to those that are not listed here.
     """
-    pixels = image.astype("f4")
-    for fault, strength in zip(TRAINING_FAULTS.values(), strengths.tolist(), strict=True):
-        if strength:
-            pixels = fault(pixels, strength, face, rng).clip(0, 255).astype("f4")
-    if rng.random() < CAMERA_JPEG_CHANCE:
-        pixels = _compressed(pixels, rng.uniform(*CAMERA_JPEG_QUALITY))
-    return _to_uint8(pixels)
+
+    name: str
+    faults: dict[str, Fault]
+    odds: dict[str, float]
+
+    def draw_strengths(self, rng: Rng) -> np.ndarray:
+        """Draws a strength for each fault. One or two are above 0, and the rest 0."""
+        odds = np.array([self.odds.get(name, 1) for name in self.faults])
+        count = 2 if rng.random() < SECOND_FAULT_CHANCE else 1
+        chosen = rng.choice(len(self.faults), count, replace=False, p=odds / odds.sum())
+        strengths = np.zeros(len(self.faults))
+        strengths[chosen] = 1 - rng.random(len(chosen))  # never exactly 0
+        return strengths
+
+    def apply(
+        self, image: np.ndarray, strengths: np.ndarray, face: FacePosition, rng: Rng
+    ) -> np.ndarray:
+        """Returns the image with the given faults. Half of the time, it adds mild JPEG compression.
+
+        Args:
+            image: RGB ``uint8``, ``[H, W, 3]``. The result has the same shape and type.
+            strengths: A strength for each fault, where 0 leaves the fault out.
+            face: Where the face lies in the image.
+            rng: The source of all random choices.
+        """
+        pixels = image.astype("f4")
+        for fault, strength in zip(self.faults.values(), strengths.tolist(), strict=True):
+            if strength:
+                pixels = fault(pixels, strength, face, rng).clip(0, 255).astype("f4")
+        if rng.random() < CAMERA_JPEG_CHANCE:
+            pixels = _compressed(pixels, rng.uniform(*CAMERA_JPEG_QUALITY))
+        return _to_uint8(pixels)
+
+
+STANDARD_FAULTS = FaultSet(
+    name="face view",
+    faults={
+        "occlusion": _occlusion,
+        "bright": _bright,
+        "blur": _blur,
+        "dark": _dark,
+        "noise": _noise,
+        "low_resolution": _low_resolution,
+        "compression": _compression,
+    },
+    odds={"occlusion": 1.8},  # Occlusion varies most.
+)

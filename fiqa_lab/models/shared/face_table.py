@@ -14,7 +14,7 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.face import ROW_LENGTH
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data.dataset import Dataset
-from fiqa_lab.data.faults.training_faults import TRAINING_FAULTS
+from fiqa_lab.data.faults.training_faults import STANDARD_FAULTS, FaultSet
 from fiqa_lab.models.shared.views import ViewDegradation
 from fiqa_lab.pipeline.photos import Photos
 
@@ -38,21 +38,29 @@ class FaceTable:
         aligner: Decides how a face is cropped.
         views: How many views each image has.
         seed: The run's seed, which decides the views' faults.
+        faults: The faults to draw from.
 
     Attributes:
         file_hashes: The hash of each image's file.
     """
 
     def __init__(
-        self, images: Dataset, faces: np.ndarray, aligner: Aligner, views: int, seed: int
+        self,
+        images: Dataset,
+        faces: np.ndarray,
+        aligner: Aligner,
+        views: int,
+        seed: int,
+        faults: FaultSet = STANDARD_FAULTS,
     ) -> None:
         self.images = images
         self.faces = faces
         self.aligner = aligner
         self.views = views
+        self.faults = faults
         self._photos = Photos(images)
         self.file_hashes = self._photos.file_hashes
-        self._degradation = ViewDegradation(images, faces, aligner, seed) if views else None
+        self._degradation = ViewDegradation(images, faces, aligner, faults, seed) if views else None
 
     def __len__(self) -> int:
         return len(self.images) * (self.views + 1)
@@ -112,15 +120,18 @@ class FaceTable:
         """All the rows as one data set. With views, it takes about 100 bytes a row."""
         return self.select(np.arange(len(self)))
 
+    def strengths(self, row: int) -> np.ndarray:
+        """Returns the strength of each of ``faults`` in a row, from 0 to 1, ``[faults]``."""
+        view, image = self._view_and_image(row)
+        if view and self._degradation:
+            return self._degradation.strengths(self._view_name(view, image))
+        return np.zeros(len(self.faults.faults))
+
     @cached_property
     def fault_strengths(self) -> np.ndarray:
-        """The strength of each of ``TRAINING_FAULTS`` in each row, ``[N, faults]``."""
-        strengths = np.zeros((len(self), len(TRAINING_FAULTS)))
-        if self._degradation:
-            for row in range(len(self.images), len(self)):
-                name = self._view_name(*self._view_and_image(row))
-                strengths[row] = self._degradation.strengths(name)
-        return strengths
+        """The ``strengths`` of all the rows, ``[N, faults]``."""
+        row_type = np.dtype((float, len(self.faults.faults)))
+        return np.fromiter(map(self.strengths, range(len(self))), row_type, len(self))
 
     @cached_property
     def rows_hash(self) -> bytes:

@@ -113,6 +113,7 @@ class Method:
         parts = [self.model_class, *map(_unwrapped, self.labellers)]
         return DataNeeds(
             views=self.sampling.views,
+            faults=self.model_class.view_faults,
             identities=self.model_class.needs_identities,
             embeddings=any(getattr(part, "reads_embeddings", False) for part in parts),
         )

@@ -15,6 +15,7 @@ import pandas as pd
 from fiqa_lab.config.options import TrainOptions
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.faults.training_faults import FaultSet
 from fiqa_lab.data.population import Population
 from fiqa_lab.errors import UserError
 from fiqa_lab.models.examples import Crops, Examples
@@ -32,11 +33,13 @@ class DataNeeds:
 
     Attributes:
         views: How many degraded views of each image to add.
+        faults: The faults that those views are drawn from.
         identities: Whether it needs several images of some people.
         embeddings: Whether it is known to read every face's embedding.
     """
 
     views: int
+    faults: FaultSet
     identities: bool
     embeddings: bool
 
@@ -116,7 +119,7 @@ def prepare_examples(
     except UserError as error:  # dropped duplicates may be why there are too few people
         raise UserError("\n".join([str(error), *found.copy_notes])) from error
 
-    table = FaceTable(found.images, found.faces, aligner, needs.views, options.seed)
+    table = FaceTable(found.images, found.faces, aligner, needs.views, options.seed, needs.faults)
     notes = [*dataset.notes, *found.copy_notes]
     embedder = FaceEmbedder(table, person, options, chosen_device(options), notes)
     if found.embeddings:

@@ -20,11 +20,7 @@ from fiqa_lab.core.hash_list import HashList
 from fiqa_lab.core.seeding import content_hash, seeded_generator
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.faults.degrade import Degradation
-from fiqa_lab.data.faults.training_faults import (
-    FacePosition,
-    apply_faults,
-    draw_strengths,
-)
+from fiqa_lab.data.faults.training_faults import FacePosition, FaultSet
 
 CROP_SIZE = 112  # pixels
 #: Half the side of the square that a view shows, in the crop's pixels. Half the crop's side is 56,
@@ -64,13 +60,17 @@ class ViewDegradation(Degradation):
         dataset: The images, with the hashes of their files.
         faces: Where the face is in each image, ``[N, 15]``: a box, a confidence, five landmarks.
         aligner: Gives each face's standard crop, by which the faults are sized.
+        faults: The faults to draw from.
         seed: The run's seed.
     """
 
-    def __init__(self, dataset: Dataset, faces: np.ndarray, aligner: Aligner, seed: int) -> None:
+    def __init__(
+        self, dataset: Dataset, faces: np.ndarray, aligner: Aligner, faults: FaultSet, seed: int
+    ) -> None:
         super().__init__([], seed=seed)
         assert dataset.hashes
         self.aligner = aligner
+        self._faults = faults
         self._file_hashes = dataset.hashes
         self._faces = faces
         # An image's row is found by the hash of its name. A dictionary of a million names would
@@ -84,7 +84,7 @@ class ViewDegradation(Degradation):
         Results for the view, such as its embedding, are cached under a key that includes them.
         """
         view_number, _, _ = name.partition("/")
-        return "face view", view_number, self.seed
+        return self._faults.name, view_number, self.seed
 
     def strengths(self, name: str) -> np.ndarray:
         """Returns the strength of each fault in a view, from 0 to 1."""
@@ -116,7 +116,7 @@ class ViewDegradation(Degradation):
             region, None, fx=plan.scale, fy=plan.scale, interpolation=cv2.INTER_AREA
         )
         position = self._position(Face(self.face_in_view(name)))
-        return apply_faults(region, plan.strengths, position, plan.rng)
+        return self._faults.apply(region, plan.strengths, position, plan.rng)
 
     def _plan(self, name: str) -> _ViewPlan:
         """Draws a view's random choices. The same name always gives the same ones."""
@@ -130,7 +130,7 @@ class ViewDegradation(Degradation):
         centre = position.matrix @ [CROP_SIZE // 2, CROP_SIZE // 2, 1]
         reach = REACH * position.scale  # in the photograph's pixels
         region = np.concatenate([centre - reach, centre + reach]).clip(0).round().astype(int)
-        strengths = draw_strengths(rng)
+        strengths = self._faults.draw_strengths(rng)
         if view_number == "0":
             strengths = np.zeros_like(strengths)
         scale = min(1, rng.uniform(*OVERSAMPLING) / position.scale)
