@@ -91,13 +91,21 @@ def build_method(builder: Builder, dataset_aligner: str | None) -> Method:
     recognizers = []
     if model_class.needs_recognizer:
         recognizers = _recognizers(builder, allow_several=labels_from_recognizers)
-    elif needs_teacher or settings.takes("recognizer"):
+    elif needs_teacher or settings.takes("teachers") or settings.takes("recognizer"):
         raise UserError(
             f"model={settings.name} has 'needs_recognizer = False', so it can have no teacher, and "
             "needs a build_network of its own that takes no recogniser."
         )
     aligner = _common_aligner(builder, recognizers, dataset_aligner)
-    teachers = _teachers(builder, recognizers[0], dataset_aligner) if needs_teacher else []
+    # A labeller with the argument ``teachers`` takes as many as the user names, or none.
+    has_named_teachers = (
+        settings.takes("teachers")
+        and bool(builder.scorer_names)
+        and not _scorers_are_preselected(builder)
+    )
+    teachers = []
+    if needs_teacher or has_named_teachers:
+        teachers = _teachers(builder, recognizers[0], dataset_aligner)
     builder.refuse_unused_aligner_settings()
     labellers = _labellers(settings, teachers)
 
@@ -148,7 +156,7 @@ def _refuse_unused_scorers(builder: Builder, settings: ModelSettings) -> None:
     """Raises ``UserError`` if the user names a scorer for a model that takes no teacher."""
     if (
         builder.scorer_names
-        and not settings.takes("teacher")
+        and not (settings.takes("teacher") or settings.takes("teachers"))
         and not _scorers_are_preselected(builder)
     ):
         raise UserError(f"scorer would have no effect: {settings.name} has no teacher.")
@@ -223,13 +231,15 @@ def _teachers(
 def _labellers(settings: ModelSettings, teachers: list[Teacher]) -> list[Labeller]:
     """Returns the functions that compute the training labels, with their settings filled in.
 
-    There is one function for each teacher, or a single function if there are no teachers. The list
-    is empty if the method has no labeller.
+    There is one function for each teacher, or a single function if there are no teachers or it
+    takes them all at once. The list is empty if the method has no labeller.
     """
     labeller = settings.labeller
     if labeller is None:
         return []
-    if teachers:
+    if settings.takes("teachers"):
+        bound = [settings.bind(labeller, teachers=teachers)]
+    elif teachers:
         bound = [settings.bind(labeller, teacher=teacher) for teacher in teachers]
     else:
         bound = [settings.bind(labeller, teacher=None)]

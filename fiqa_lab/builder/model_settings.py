@@ -37,7 +37,15 @@ Receiver = Callable[..., Any]
 
 DEFAULT_MODEL = "fiqa_lab.models.regressor.Regressor"
 #: Arguments with these names are not settings: fiqa_lab supplies an object for each.
-SUPPLIED_ARGUMENTS = {"inputs", "examples", "teacher", "architecture", "recognizer", "own_classes"}
+SUPPLIED_ARGUMENTS = {
+    "inputs",
+    "examples",
+    "teacher",
+    "teachers",
+    "architecture",
+    "recognizer",
+    "own_classes",
+}
 DEFAULT_SIZE = 112  # pixels
 #: How images are prepared for a backbone if its YAML does not say. The mean and the standard
 #: deviation are ImageNet's, for pixels in 0..255.
