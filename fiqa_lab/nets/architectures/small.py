@@ -22,18 +22,21 @@ class _Body(NamedTuple):
 
     Attributes:
         architecture: Its name in timm.
-        channels: How many channels its last kept stage gives.
-        stride: The image's width divided by the width of that stage's output.
+        channels: How many channels its last kept block gives.
+        stride: The image's width divided by the width of that block's output.
+        more_blocks: How many blocks of the next stage are kept too.
     """
 
     architecture: str
     channels: int
     stride: int
+    more_blocks: int = 0
 
 
 _BODIES = {
     "small": _Body("mobilenetv3_small_100", channels=96, stride=32),
     "large": _Body("mobilenetv3_large_100", channels=112, stride=16),
+    "deep": _Body("mobilenetv3_large_100", channels=160, stride=32, more_blocks=1),
 }
 
 
@@ -44,7 +47,8 @@ class SmallBackbone(Backbone):
         size: The side of the input in pixels, which fixes the size of the last feature map.
         width: The number of channels in that map.
         embedding: The number of values in the embedding.
-        body: ``small`` for MobileNetV3-Small, or ``large`` for MobileNetV3-Large.
+        body: ``small`` for MobileNetV3-Small, ``large`` for MobileNetV3-Large, or ``deep`` for
+            MobileNetV3-Large with the first block of its sixth stage too.
 
     Attributes:
         architecture: The body's name in timm.
@@ -54,12 +58,14 @@ class SmallBackbone(Backbone):
         import timm  # It takes seconds to import.
 
         super().__init__()
-        self.architecture, channels, stride = _BODIES[body]
+        self.architecture, channels, stride, more_blocks = _BODIES[body]
         mobilenet = timm.create_model(self.architecture, num_classes=0)
         self.conv_stem = mobilenet.get_submodule("conv_stem")
         self.bn1 = mobilenet.get_submodule("bn1")
         stages = list(mobilenet.get_submodule("blocks").children())
         self.blocks = nn.Sequential(*stages[:KEPT_STAGES])
+        if more_blocks:
+            self.blocks.append(nn.Sequential(*list(stages[KEPT_STAGES].children())[:more_blocks]))
         self.widen = nn.Sequential(conv(channels, width, 1), nn.BatchNorm2d(width), nn.Hardswish())
         map_side = math.ceil(size / stride)
         # The learnt pooling: a weighted sum over the whole map, for each channel alone.
