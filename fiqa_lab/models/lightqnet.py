@@ -40,10 +40,11 @@ from fiqa_lab.models.loading import Batch, Sample, as_network_input
 from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.shared.pairwise import PairwiseModel
 from fiqa_lab.models.shared.settings import Architecture
+from fiqa_lab.models.shared.unpooled import with_unpooled_maps
 from fiqa_lab.models.start import network_to_start_from, starting_network
 from fiqa_lab.nets.architectures.small import SmallBackbone
 from fiqa_lab.nets.heads import ProbabilityHead
-from fiqa_lab.nets.network import Network, OwnClassLookup, cut_before_pooling
+from fiqa_lab.nets.network import Network, OwnClassLookup
 from fiqa_lab.recognizers.recognizer import Recognizer
 
 #: The authors' threshold, 0.4, lies this many of their widths above the cosine of strangers, 0.
@@ -128,19 +129,6 @@ def _ranks(scores: np.ndarray) -> np.ndarray:
     return pd.Series(scores).rank(pct=True).to_numpy(copy=True)
 
 
-def _with_unpooled_maps(recognizer: Recognizer) -> Recognizer:
-    """Returns the recogniser, or a copy whose ``embed`` gives its maps before their pooling."""
-    if not recognizer.has_own_network:
-        return recognizer
-    specs = recognizer.network.module_specs
-    backbone = specs["backbone"]
-    if not isinstance(backbone, dict) or cut_before_pooling(backbone) == backbone:
-        return recognizer
-    network = Network(cut_before_pooling(backbone), specs["preprocess"])
-    network.backbone.load_state_dict(recognizer.network.backbone.state_dict())
-    return Recognizer(network.requires_grad_(False))
-
-
 class TeacherHead(nn.Module):
     """A head that rates faces from the feature map of a frozen recogniser.
 
@@ -149,7 +137,7 @@ class TeacherHead(nn.Module):
 
     def __init__(self, recognizer: Recognizer) -> None:
         super().__init__()
-        self.recognizer = _with_unpooled_maps(recognizer)
+        self.recognizer = with_unpooled_maps(recognizer)
         self._kept_maps: dict[int, Tensor] = {}
         maps, _ = self.recognizer.embed(torch.zeros(1, 3, recognizer.size, recognizer.size))
         self.layers = nn.Sequential(

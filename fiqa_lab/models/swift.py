@@ -3,8 +3,8 @@
 It is our own method, and has no paper. It learns to predict the quality labels of
 ``swift_labels.py``. A label of 0 is an average undamaged face, and -1 is one standard deviation
 worse. The labels are computed on aligned crops, in which the eyes, nose and mouth lie at fixed
-places. Swift sees each face in a randomly moved crop with slightly changed colours, but with the
-same label, so it learns to ignore both changes::
+places. Swift sees each face in a randomly moved crop, and often with another skin tone, exposure or
+background, but with nearly the same label. So it learns to ignore those changes::
 
     loss = regression loss(score, label)
            + imitation * (1 - cos(predicted embedding, recognisers' embedding))
@@ -15,8 +15,8 @@ same label, so it learns to ignore both changes::
   The embeddings from one or more recognisers are joined and reduced by PCA. Predicting the result
   keeps Swift from memorising the labels of a small training set. The layer that predicts it is
   dropped after training.
-- A face's *costs* say how much quality it loses to each *reason*, such as 1.2 to blur and 0.3 to
-  pose. They come from ``shared/costs.py``.
+- A face's *costs* say how serious each *reason* is, such as 1.2 for blur and 0.3 for pose. They
+  come from ``shared/costs.py``.
 - A *row* is one of the N training faces. It is either an original image or a *view*, which is a
   copy of an image with simulated damage.
 """
@@ -24,6 +24,7 @@ same label, so it learns to ignore both changes::
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from scipy.special import expit
@@ -31,27 +32,46 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fiqa_lab.core.reasons import REASONS
+from fiqa_lab.core.warp import warp
+from fiqa_lab.data.faults.everyday_faults import EVERYDAY_FAULTS
+from fiqa_lab.data.faults.lighting import relit
+from fiqa_lab.data.faults.occluders import CROP_SIZE
+from fiqa_lab.data.faults.training_faults import FacePosition
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.loading import Batch, Sample
 from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.regressor import Loss, Regressor
-from fiqa_lab.models.shared.costs import reason_costs
-from fiqa_lab.models.shared.misalign import jittered_crop
+from fiqa_lab.models.shared import appearance
+from fiqa_lab.models.shared.costs import POSE, ReasonCosts
+from fiqa_lab.models.shared.grades import CLEAR, fault_grades, grade_notes
+from fiqa_lab.models.shared.misalign import jittered_matrix
 from fiqa_lab.nets.heads import ReasonHead
 from fiqa_lab.pipeline.disk_array import row_blocks, stacked
 
 MAX_IMAGES_PER_PERSON = 15  # a person with more is drawn only as often as one with this many
 POOR_LABEL = -1.5  # images with labels below about this are drawn more often
-# An image whose label would be this low even in a frontal pose has some fault that was not
-# measured. Its costs of 0 may then be wrong, so they get this weight in the loss, in place of 1.
-UNEXPLAINED_LABEL = -1
-UNEXPLAINED_WEIGHT = 0.2
+#: An image that is graded as clearly having one of these faults is drawn so many times as often.
+#: They are rarer than blur and pose, and their simulations are the least like the real thing.
+RARE_REASONS = np.isin(REASONS, ("dark", "bright", "uneven_light", "occlusion"))
+RARE_WEIGHT = 2.5
 IMITATED_COMPONENTS = 128  # PCA reduces the embedding that Swift predicts to this many dimensions
 
-# Saturation, brightness and tint are each multiplied by exp(STD * a standard normal number).
-SATURATION_STD = 0.25
-BRIGHTNESS_STD = 0.08
-TINT_STD = 0.04  # for each of red, green and blue
+#: A face with a cost above this for one of these reasons keeps its skin tone and its exposure.
+LIGHT_COST = 0.3
+LIGHT_REASONS = np.isin(REASONS, ("dark", "bright", "uneven_light", "colour_cast", "filter"))
+#: A head that is turned so far that it costs this much keeps its background, as it is no oval.
+TURNED_COST = 0.7
+#: A face whose exposure is lowered by more than this many stops may get a cost for darkness.
+DIMMED_STOPS = -0.7
+#: The label falls by this much for each stop of underexposure. That is what the movement of
+#: EdgeFace's embeddings is worth over the first two stops.
+DROP_PER_STOP = 0.08
+DARK = REASONS.index("dark")
+
+
+#: What a crop shows beyond the photograph's edge is drawn from these. Were it always black, a model
+#: that learns from tightly cropped photographs would never see a face that fills its crop.
+BORDERS = (cv2.BORDER_CONSTANT, cv2.BORDER_CONSTANT, cv2.BORDER_REPLICATE, cv2.BORDER_REFLECT)
 
 
 class _CropStyle(NamedTuple):
@@ -73,15 +93,6 @@ CROP_STYLES = (
     _CropStyle(probability=0.08, jitter=1.0, from_box=False),
     _CropStyle(probability=0.3, jitter=0.5, from_box=True),
 )
-
-
-def recoloured(crop: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Returns RGB bytes, ``[H, W, 3]``, with saturation, brightness and tint slightly changed."""
-    saturation, brightness, *tint = rng.standard_normal(5, np.float32)
-    grey = crop.mean(2, np.float32, keepdims=True)
-    saturated = grey + (crop - grey) * np.exp(SATURATION_STD * saturation)
-    gain = np.exp(BRIGHTNESS_STD * brightness + TINT_STD * np.array(tint))
-    return (saturated * gain).clip(0, 255).astype(np.uint8)
 
 
 def cost_loss(log_predictions: Tensor, costs: Tensor, weights: Tensor) -> Tensor:
@@ -117,10 +128,16 @@ class Swift(Regressor):
             good one.
         reasons: The weight of the loss on the costs.
         imitation: The weight of the loss on the predicted embeddings.
+        clear_cost: The least cost of a fault that is plain to see.
+        other_skin: The share of the well-lit faces that are drawn with another skin tone.
+        other_background: The share of the frontal faces that are drawn before a plain wall.
+        other_exposure: The share of the well-lit faces that are drawn with another exposure.
     """
 
     # These shared settings for augmentation do not apply, as the method ``sample`` does its own.
     ignores = ("mirror", "degrade")
+    view_faults = EVERYDAY_FAULTS
+    needs_identities = False
 
     def __init__(
         self,
@@ -131,6 +148,10 @@ class Swift(Regressor):
         focus: float,
         reasons: float,
         imitation: float,
+        clear_cost: float = 0.0,
+        other_skin: float = 0.0,
+        other_background: float = 0.0,
+        other_exposure: float = 0.0,
     ) -> None:
         super().__init__(inputs, loss, standardise)
         self.reasons_weight = reasons
@@ -139,8 +160,12 @@ class Swift(Regressor):
         # For each row, the label of the original image that the row shows.
         image_labels = np.nan_to_num(self.labels[examples.source])
         self.draw_weights = self._draw_weights(image_labels, clean_share, focus)
-        self.costs = reason_costs(examples, self.labels)
-        self.cost_weights = _cost_weights(self.costs, image_labels)
+        self.costs = ReasonCosts(examples, self.labels, clear_cost)
+        self.clear_cost = clear_cost
+        self.other_skin = other_skin
+        self.other_background = other_background
+        self.other_exposure = other_exposure
+        examples.notes += grade_notes(examples.crops.table.images.images)
 
         self.imitation_targets = _principal_components(examples)
         feature_map_size, _ = self.network.widths()
@@ -153,7 +178,7 @@ class Swift(Regressor):
 
         The weight is lower if the row's person has very many images, and higher if the row's
         original image is poor. An image then keeps ``clean_share`` of its weight, and its views
-        divide the rest.
+        divide the rest. An image with a rare real fault is drawn more often still.
         """
         person_weight = np.minimum(1, MAX_IMAGES_PER_PERSON / self.examples.images_of_person())
         poorness = expit(2 * (POOR_LABEL - image_labels))  # a soft step, from 0 (good) to 1 (poor)
@@ -162,6 +187,8 @@ class Swift(Regressor):
         if views_per_image:
             view_share = (1 - clean_share) / views_per_image
             weights *= np.where(self.examples.clean, clean_share, view_share)
+        has_rare_fault = (fault_grades(self.examples)[:, RARE_REASONS] >= CLEAR).any(1)
+        weights[np.flatnonzero(has_rare_fault)] *= RARE_WEIGHT  # The images are the first rows.
         return weights
 
     def on_train_epoch_start(self) -> None:
@@ -172,18 +199,46 @@ class Swift(Regressor):
                 layer.eval()
 
     def sample(self, row: int, rng: np.random.Generator) -> Sample:
-        """Returns a row's face in a random one of ``CROP_STYLES``, with its colours changed."""
+        """Returns a row's face, randomly cropped and changed in appearance, with its costs."""
+        crop, face = self._random_crop(row, rng)
+        costs, weights = self.costs(row)
+        is_well_lit = costs[LIGHT_REASONS].max() < LIGHT_COST
+        has_other_skin = is_well_lit and rng.random() < self.other_skin
+        if has_other_skin:
+            crop = appearance.with_other_skin(crop, face, rng)
+        if costs[POSE] < TURNED_COST and rng.random() < self.other_background:
+            crop = appearance.with_other_background(crop, face, rng)
+        elif has_other_skin:
+            # Without highlights or a lit wall, darkened skin cannot be told from too little light.
+            weights[DARK] *= 1 - appearance.darkness(crop, face)
+        stops = 0.0
+        if is_well_lit and rng.random() < self.other_exposure:
+            stops = appearance.exposure_stops(crop, face, rng)
+            crop = relit(crop, 2**stops)
+            if stops < DIMMED_STOPS:
+                costs[DARK] = max(costs[DARK], self.clear_cost * appearance.darkness(crop, face))
+        return {
+            "image": appearance.recoloured(crop, rng),
+            "drop": np.float32(DROP_PER_STOP * max(0, -stops)),
+            "costs": costs,
+            "cost_weights": weights,
+        }
+
+    def _random_crop(self, row: int, rng: np.random.Generator) -> tuple[np.ndarray, FacePosition]:
+        """Returns a row's face as RGB floats in one of ``CROP_STYLES``, and where it lies there."""
+        crops = self.examples.crops
         probabilities = [style.probability for style in CROP_STYLES]
         style = CROP_STYLES[rng.choice(len(CROP_STYLES), p=probabilities)]
-        crop = jittered_crop(
-            self.examples.crops, row, self.crop_size, rng, style.jitter, style.from_box
-        )
-        return {"image": recoloured(crop, rng)}
+        to_crop = jittered_matrix(crops, row, self.crop_size, rng, style.jitter, style.from_box)
+        from_aligned = cv2.invertAffineTransform(crops.aligner.matrix(crops.face(row), CROP_SIZE))
+        crop = warp(crops.photo(row), to_crop, self.crop_size, BORDERS[rng.integers(len(BORDERS))])
+        return crop.astype("f4"), FacePosition(to_crop @ np.vstack([from_aligned, [0, 0, 1]]))
 
     def loss(self, batch: Batch) -> Tensor:
         """Returns the batch's loss on the scores, the predicted embeddings and the costs."""
         features, embedding = self.network.embed(batch.faces)
-        loss = self.criterion(self.network.rate(features, embedding), batch.label).mean()
+        labels = batch.label - batch.extra["drop"]
+        loss = self.criterion(self.network.rate(features, embedding), labels).mean()
 
         predicted = self.imitator(features.flatten(1))
         target = self.look_up(self.imitation_targets, batch.row)
@@ -192,22 +247,10 @@ class Swift(Regressor):
         head = self.network.head
         if isinstance(head, ReasonHead):
             columns = [REASONS.index(reason) for reason in head.reasons]
-            costs = self.look_up(self.costs, batch.row)[:, columns]
-            weights = self.look_up(self.cost_weights, batch.row)[:, columns]
+            costs = batch.extra["costs"][:, columns]
+            weights = batch.extra["cost_weights"][:, columns]
             loss = loss + self.reasons_weight * cost_loss(head.costs(embedding), costs, weights)
         return loss
-
-
-def _cost_weights(costs: np.ndarray, image_labels: np.ndarray) -> np.ndarray:
-    """Returns the weight of each row's cost for each reason in the loss, ``[N, reasons]``.
-
-    Only pose and simulated damage are measured, so an original image has a cost of 0 for blur even
-    if it really is blurred. Such a 0 is doubtful if the image is poor and its pose does not explain
-    that. A doubtful 0 gets the weight ``UNEXPLAINED_WEIGHT``, and every other cost gets 1.
-    """
-    label_if_frontal = image_labels + costs[:, REASONS.index("pose")]
-    is_explained = label_if_frontal > UNEXPLAINED_LABEL
-    return np.where((costs > 0) | is_explained[:, None], 1, UNEXPLAINED_WEIGHT)
 
 
 def _principal_components(examples: Examples) -> np.ndarray:

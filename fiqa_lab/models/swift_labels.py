@@ -1,114 +1,50 @@
 """Computes the training labels of Swift, the small face quality network that comes with fiqa_lab.
 
-A recogniser (a face recognition network) turns a face into a feature map, and that into a vector,
-the embedding. The embeddings of one person's images scatter around one direction, the person's
-*centre*. The nearer a face lies to that centre, the better it is, and the higher its label.
+A recogniser (a face recognition network) turns a face into a vector, the embedding. A *teacher* is
+an existing quality method. A *row* is one of the N training faces. It is either an original image
+or a *view*, which is a copy of an image with simulated damage.
 
-A *row* is one of the N training faces. It is either an original image or a *view*, which is a copy
-of an image with simulated damage.
+The method is our own. It takes any number of recognisers and teachers, and has five steps.
 
-The method is our own, and works with any number of recognisers. It has four steps.
+1. If people have several images, the recognisers judge each image by its *nearness* to its person's
+   others (see ``shared/nearness.py``). That measurement is noisy, and is missing for a person with
+   one image. So a regression predicts it from the image alone. Where it was measured, that corrects
+   the prediction a little, by the setting ``own_share``, which lies between 0 and 1::
 
-1. Each face's *nearness*, its cosine with its person's centre, is estimated from the person's other
-   images. The recognisers' estimates are added up into one *target*.
-2. The target is known only for people with several images, and is noisy even there. So a regression
-   predicts it from the image alone, by the recognisers' feature maps and the lengths of their
-   embeddings. This gives every image a label. Where the target is known, it corrects the prediction
-   a little, by the setting ``own_share``, which lies between 0 and 1::
+       judgement = prediction + own_share * (measured - prediction)
 
-       label = prediction + own_share * (target - prediction)
-
+2. The teachers' scores are standardised and mixed in, with the weight ``teachers_share``. If nobody
+   has several images, the teachers alone decide.
 3. A view gets its image's label, lowered by how far the damage moved the embeddings.
 4. The labels are standardised, and the very low ones are pulled up towards the rest.
+5. What follows from how dark the skin appears is taken out (see ``shared/skin_level.py``).
 """
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.optimize import nnls
-from torch import Tensor
 
 from fiqa_lab.config.options import Positive
 from fiqa_lab.data.pairs import draw_per_person
+from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import cosines
-from fiqa_lab.models.examples import Examples
-from fiqa_lab.nets.engine import to_tensor
-from fiqa_lab.pipeline.disk_array import row_blocks, row_norms, sums_by_group
-from fiqa_lab.pipeline.photos import progress_bar
+from fiqa_lab.models.examples import Examples, Teacher
+from fiqa_lab.models.shared.costs import sampled_rows
+from fiqa_lab.models.shared.grades import CLEAR, fault_grades
+from fiqa_lab.models.shared.nearness import nearness, predict_nearness
+from fiqa_lab.models.shared.skin_level import skin_level_trend
+from fiqa_lab.pipeline.disk_array import row_blocks
 
-MAX_FITTED_IMAGES = 8000  # the ridge regression's memory grows with the square of this number
 MAX_FITTED_PER_PERSON = 25  # the most images of one person that the regression is fitted to
-FOLDS = 5  # into which the people are divided for cross-validation
-MIN_MEAN_SIMILARITY = 0.05  # keeps ``nearness`` from dividing by nearly 0
+#: Nearness is learnt only if this many training people have two or more images.
+FEWEST_PEOPLE_WITH_MATES = 2
 COMPRESSION_SCALE = 5  # labels below about -5 are compressed logarithmically
-FEATURE_BATCH_SIZE = 32  # faces
+TEACHER_VIEWS = 5000  # how many views the teachers score, to show what damage costs
 
-
-def nearness(unit: np.ndarray, person: np.ndarray, source: np.ndarray) -> np.ndarray:
-    """Estimates each row's cosine with its person's true centre, ``[N]``.
-
-    The centre itself is unknown. So this assumes that the similarity (cosine) of two images of one
-    person is the product of their two nearnesses, and works backwards:
-
-    1. Say that a person's images have a mean similarity of 0.64 to each other. As 0.8 * 0.8 = 0.64,
-       a typical one of them has a nearness of 0.8.
-    2. Say that one row has a mean similarity of 0.4 to the person's other images. Its own nearness
-       is then 0.4 / 0.8 = 0.5.
-
-    The result is NaN for a person with a single image.
-
-    Args:
-        unit: The embeddings, scaled to unit length, ``[N, D]``.
-        person: For each row, an integer that identifies its person, ``[N]``.
-        source: The row of the undegraded image that each row shows, ``[N]``.
-    """
-    clean = source == np.arange(len(source))  # an original image is its own source
-    sums = sums_by_group(unit, np.where(clean, person, -1), person.max() + 1)  # [people, D]
-    image_counts = np.bincount(person[clean])
-    other_counts = np.where(image_counts > 1, image_counts - 1, np.nan)[person]
-    # Each row's mean similarity to its person's other images, [N]: the 0.4 of the example.
-    row_similarity = np.empty(len(unit))
-    for rows in row_blocks(len(unit)):
-        # A view is not compared with its own original.
-        sum_of_others = sums[person[rows]] - unit[source[rows]]
-        row_similarity[rows] = np.einsum("ij,ij->i", unit[rows], sum_of_others) / other_counts[rows]
-    # The mean of that over each person's original images, [people]: the 0.64 of the example.
-    person_similarity = np.bincount(person[clean], row_similarity[clean]) / image_counts
-    return row_similarity / np.sqrt(person_similarity.clip(MIN_MEAN_SIMILARITY))[person]
-
-
-def ridge_regression(
-    features: Tensor, labels: Tensor, fold: Tensor, strength: float
-) -> tuple[Tensor, Tensor]:
-    """Fits a ridge regression without an intercept, and cross-validates it.
-
-    It is solved in the dual form, with an N x N matrix, as there may be more features than rows.
-
-    Args:
-        features: The inputs with their mean subtracted, ``[N, F]``.
-        labels: The targets with their mean subtracted, ``[N]``.
-        fold: The number of each row's fold, ``[N]``.
-        strength: The penalty on the weights. It is multiplied by the mean squared norm of the rows
-            of ``features``, so that it does not depend on their scale.
-
-    Returns:
-        The weights, ``[F]``, and each row's prediction by a fit to the other folds alone, ``[N]``.
-    """
-    kernel = features @ features.T
-    penalty = strength * kernel.diagonal().mean() * torch.eye(len(kernel))
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + penalty))
-    dual_weights = inverse @ labels
-    cross_validated = labels.clone()
-    for number in fold.unique():
-        rows = fold == number
-        # A standard identity of ridge regression gives the errors that a fit to the other folds
-        # would make on these rows. So no fold needs a new fit.
-        errors = torch.linalg.solve(inverse[rows][:, rows], dual_weights[rows])
-        cross_validated[rows] -= errors  # prediction = label - error
-    return features.T @ dual_weights, cross_validated
+Scaling = Callable[[np.ndarray], np.ndarray]
 
 
 def compress_low_labels(labels: np.ndarray) -> np.ndarray:
@@ -122,160 +58,160 @@ def compress_low_labels(labels: np.ndarray) -> np.ndarray:
     return np.where(labels < 0, compressed, labels)
 
 
+class _Judgement(NamedTuple):
+    """What the recognisers, or the teachers, think of the faces, in standard deviations.
+
+    Attributes:
+        of_images: The quality of each original image, ``[images]``.
+        views: The rows of some views that were judged too, ``[views]``.
+        drops: How much worse each of those views is than its image, ``[views]``.
+    """
+
+    of_images: np.ndarray
+    views: np.ndarray
+    drops: np.ndarray
+
+
 @dataclass
 class SwiftLabeller:
     """A callable that gives each training face its label for Swift.
 
-    The labels are in standard deviations from the mean of the undegraded images. If the run trains
-    on several data sets, only the first one's images set that scale.
+    The labels are in standard deviations from the mean of the *reference images*. Those are the
+    first data set's original images, without any that its table grades as clearly faulty.
 
     Attributes:
         ridge: The strength of the ridge regression's penalty. More gives a smoother prediction.
         own_share: How much of an image's own measured nearness stays in its label, from 0 (the
             prediction alone) to 1 (the measurement alone).
         first_weight: How many times as much the first recogniser counts as each of the others.
+        teachers_share: How much the teachers count, from 0 to 1, beside the recognisers.
+        ignore_skin_level: How much of the labels' trend with the skin level is taken out.
+        teachers: The scorers that the run names. There may be none.
     """
 
     ridge: Positive
     own_share: float
     first_weight: Positive
+    teachers_share: float = 0.0
+    ignore_skin_level: float = 0.0
+    teachers: Sequence[Teacher] = ()
     combines_recognizers = True  # so it is called once, and not once for each recogniser
     reads_embeddings = True
 
     def __call__(self, examples: Examples) -> np.ndarray:
-        """Returns each row's label, ``[N]``, by the four steps in the module's docstring."""
-        # Step 1. Each of the tables holds the same faces, with one recogniser's embeddings.
+        """Returns each row's label, ``[N]``, by the five steps in the module's docstring.
+
+        Raises:
+            UserError: If there is neither a teacher, nor are there people with several images.
+        """
+        is_reference = _reference_images(examples)
+        with_mates = examples.person[examples.has_mate & ~examples.held_out]
+        if len(np.unique(with_mates)) >= FEWEST_PEOPLE_WITH_MATES:
+            judged = self._judged_by_recognizers(examples, is_reference)
+            if self.teachers:
+                taught = self._judged_by_teachers(examples, is_reference, views=0).of_images
+                # An image that a teacher fails on keeps the recognisers' judgement.
+                shift = self.teachers_share * np.nan_to_num(taught - judged.of_images)
+                judged = judged._replace(of_images=judged.of_images + shift)
+        elif self.teachers:
+            examples.notes.append(
+                "Too few people have several images to learn from comparing them, so the labels "
+                "come from the teachers alone."
+            )
+            judged = self._judged_by_teachers(examples, is_reference, views=TEACHER_VIEWS)
+        else:
+            raise UserError(
+                "Swift learns from people with two or more usable images, and these have too few. "
+                "Label the images by person, or name a teacher, as in scorer=lightqnet."
+            )
+        # ``source`` is the row of the original image that each row shows.
+        labels = judged.of_images[examples.source] - _drops_of_views(examples, judged)
+        labels = compress_low_labels(_standardiser(judged.of_images[is_reference])(labels))
+        if self.ignore_skin_level:
+            trend = skin_level_trend(examples, labels[examples.clean])
+            labels -= self.ignore_skin_level * (trend - trend[is_reference].mean())[examples.source]
+        return labels
+
+    def _judged_by_recognizers(self, examples: Examples, is_reference: np.ndarray) -> _Judgement:
+        """Judges the faces by their nearness to their people's other images."""
+        # Each of the tables holds the same faces, with one recogniser's embeddings.
         tables = examples.by_recognizer()
         recognizer_weights = np.r_[self.first_weight, np.ones(len(tables) - 1)]
-        nearnesses = np.array(
-            [nearness(table.unit, table.person, table.source) for table in tables]
-        )
-        # ``nearnesses`` is [recognisers, N]. Each recogniser's values are divided by their standard
-        # deviation over the original (``clean``) images, so that they can be added up.
-        spreads = np.nanstd(nearnesses[:, examples.clean], axis=1, keepdims=True)
-        target = recognizer_weights @ (nearnesses / spreads)
+        measured = np.zeros(len(examples))
+        for weight, table in zip(recognizer_weights, tables, strict=True):
+            values = nearness(table.unit, table.person, table.source)
+            # Divided by their spread over the original (``clean``) images, they can be added up.
+            measured += weight * values / np.nanstd(values[examples.clean])
 
-        # Step 2. The regression is fitted to original images, without the validation people.
-        fit_on = examples.clean & ~examples.held_out & np.isfinite(target)
+        # The regression is fitted to original images, without the validation people.
+        fit_on = examples.clean & ~examples.held_out & np.isfinite(measured)
         # Of those, only a random few of each person stay marked.
         fit_on[fit_on] = draw_per_person(
             examples.person[fit_on], MAX_FITTED_PER_PERSON, examples.options.seed
         )
         # The fit is slow, so it is cached on disk under this name and these settings.
-        cache_key = ("swift fit", self.ridge, recognizer_weights.tolist())
+        cache_key = ("swift fit to unpooled maps", self.ridge, recognizer_weights.tolist())
         prediction = examples.cached(
-            lambda: self._predict_target(examples, target, fit_on), *cache_key
+            lambda: predict_nearness(examples, measured, fit_on, self.ridge), *cache_key
         )
-        residual = np.nan_to_num(target[examples.clean] - prediction)  # 0 if the target is unknown
-        image_labels = prediction + self.own_share * residual
+        residual = np.nan_to_num(measured[examples.clean] - prediction)  # 0 if it was not measured
+        of_images = prediction + self.own_share * residual
 
-        # Step 3. ``source`` is the row of the original image that each row shows.
-        labels = image_labels[examples.source] - _drops_of_views(examples, tables, target, fit_on)
+        standardised = _standardiser(of_images[is_reference])
+        views = sampled_rows(examples, fit_on[examples.source] & ~examples.clean)
+        drops = standardised(measured[examples.source[views]]) - standardised(measured[views])
+        return _Judgement(standardised(of_images), views, drops)
 
-        # Step 4.
-        in_first_dataset = examples.dataset_number == examples.dataset_number.min()
-        reference = labels[examples.clean & in_first_dataset]
-        return compress_low_labels((labels - reference.mean()) / reference.std())
-
-    def _predict_target(
-        self, examples: Examples, target: np.ndarray, fit_on: np.ndarray
-    ) -> np.ndarray:
-        """Returns each undegraded image's target as predicted from that image alone.
-
-        Each recogniser gives two predictors: a ridge regression on its feature map, and the length
-        of its embedding. The result is their weighted sum. The weights of that sum are fitted to
-        cross-validated predictions, so a regression that has only memorised its training images
-        gets a weight near 0.
-
-        Args:
-            examples: The table of training faces.
-            target: Each row's measured nearness, ``[N]``.
-            fit_on: A mask of the images that may be fitted to, ``[N]``.
-        """
-        rng = np.random.default_rng(examples.options.seed)
-        fitted_rows = rng.permutation(np.flatnonzero(fit_on))[:MAX_FITTED_IMAGES]
-        fold_of_person = torch.from_numpy(rng.permutation(examples.person.max() + 1) % FOLDS)
-        fold = fold_of_person[examples.person[fitted_rows]]
-        mean_target = target[fitted_rows].mean()
-        centred_target = torch.from_numpy(target[fitted_rows] - mean_target).float()
-
-        predictors = []  # each has a value for every image
-        cross_validated = []  # the same predictors, for the fitted rows as if they were unseen
-        for table in examples.by_recognizer():
-            from_maps, from_other_folds = self._regress_on_feature_maps(
-                table, fitted_rows, centred_target, fold
-            )
-            length = row_norms(table.embeddings)[examples.clean]
-            centred_length = length - length[fitted_rows].mean()
-            predictors += [from_maps, centred_length]
-            cross_validated += [from_other_folds, centred_length[fitted_rows]]
-        # nnls is least squares in which no weight may be negative.
-        weights, _ = nnls(np.transpose(cross_validated), centred_target.numpy())
-        return weights @ predictors + mean_target
-
-    def _regress_on_feature_maps(
-        self, examples: Examples, fitted_rows: np.ndarray, centred_target: Tensor, fold: Tensor
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Fits a ridge regression from one recogniser's feature maps to the fitted rows' target.
-
-        Returns:
-            Its prediction for every undegraded image, and its cross-validated prediction for each
-            of ``fitted_rows``.
-        """
-        maps = torch.cat(list(_feature_maps(examples, fitted_rows)))
-        mean_map = maps.mean(0)
-        maps -= mean_map
-        weights, cross_validated = ridge_regression(maps, centred_target, fold, self.ridge)
-
-        prediction = np.zeros(examples.clean.sum())
-        prediction[fitted_rows] = maps @ weights
-        # The other images' maps are large, and are never all in memory at once.
-        other_rows = np.setdiff1d(np.flatnonzero(examples.clean), fitted_rows)
-        if len(other_rows):  # There may be none if nobody is held out.
-            prediction[other_rows] = torch.cat(
-                [(batch - mean_map) @ weights for batch in _feature_maps(examples, other_rows)]
-            )
-        return prediction, cross_validated.numpy()
+    def _judged_by_teachers(
+        self, examples: Examples, is_reference: np.ndarray, views: int
+    ) -> _Judgement:
+        """Judges the images, and up to so many views, by the teachers' mean standardised score."""
+        view_rows = sampled_rows(examples, ~examples.held_out & ~examples.clean, views)
+        is_scored = examples.clean.copy()
+        is_scored[view_rows] = True
+        total = np.zeros(len(examples))
+        for teacher in self.teachers:
+            scores = examples.scores(teacher, is_scored)
+            standardised = _standardiser(scores[examples.clean][is_reference])
+            total += compress_low_labels(standardised(scores))
+        mean = total / len(self.teachers)
+        drops = mean[examples.source[view_rows]] - mean[view_rows]
+        is_known = np.isfinite(drops)
+        return _Judgement(mean[examples.clean], view_rows[is_known], drops[is_known])
 
 
-def _drops_of_views(
-    examples: Examples, tables: list[Examples], target: np.ndarray, fit_on: np.ndarray
-) -> np.ndarray:
+def _reference_images(examples: Examples) -> np.ndarray:
+    """Returns a mask of the images that set the labels' scale, ``[images]``."""
+    dataset_number = examples.dataset_number[examples.clean]
+    in_first_dataset = dataset_number == dataset_number.min()
+    is_sound = in_first_dataset & (fault_grades(examples) < CLEAR).all(1)
+    return is_sound if is_sound.sum() > 1 else in_first_dataset
+
+
+def _standardiser(reference: np.ndarray) -> Scaling:
+    """Returns the function that gives these values a mean of 0 and a standard deviation of 1."""
+    mean = np.nanmean(reference)
+    spread = np.nanstd(reference)
+    return lambda values: (values - mean) / spread
+
+
+def _drops_of_views(examples: Examples, judged: _Judgement) -> np.ndarray:
     """Returns how far each view's label lies below its image's, ``[N]``. For an image it is 0.
 
     A view's movement is 1 minus the cosine between its embedding and its original image's
     embedding. The drop is a weighted sum of each recogniser's movement and of that movement
-    squared. The weights are fitted by non-negative least squares, so that the drop matches how far
-    the view's ``target`` lies below its image's.
-
-    Args:
-        examples: The table of training faces.
-        tables: That table with each recogniser's embeddings.
-        target: Each row's measured nearness, ``[N]``.
-        fit_on: A mask of the images whose views may be fitted to, ``[N]``.
+    squared. The weights are fitted by non-negative least squares to the drops of the judged views.
     """
-    source = examples.source
-    fitted_views = fit_on[source] & ~examples.clean
-    if not fitted_views.any():
-        return np.zeros(len(examples))
-    movements = np.array(
-        [1 - cosines(table.unit, np.arange(len(source)), source) for table in tables]
-    ).T
-    terms = np.c_[movements, movements**2]
-    measured_drops = target[source] - target
-    weights, _ = nnls(terms[fitted_views], measured_drops[fitted_views])
-    return terms @ weights
+    drops = np.zeros(len(examples))
+    if not len(judged.views):
+        return drops
+    units = [table.unit for table in examples.by_recognizer()]
 
+    def terms(rows: np.ndarray) -> np.ndarray:
+        movements = np.transpose([1 - cosines(unit, rows, examples.source[rows]) for unit in units])
+        return np.c_[movements, movements**2]
 
-def _feature_maps(examples: Examples, rows: np.ndarray) -> Iterator[Tensor]:
-    """Yields the recogniser's flattened feature maps of these rows, in batches of ``[B, F]``.
-
-    Each is the sum of the maps of the face and of its mirror image.
-    """
-    recognizer = examples.recognizer
-    batches = np.array_split(rows, math.ceil(len(rows) / FEATURE_BATCH_SIZE))
-    for batch_rows in progress_bar(batches, "Teachers", " batches"):
-        faces = to_tensor([examples.crops(row, recognizer.size) for row in batch_rows], "cpu")
-        maps, _ = recognizer.embed(faces)
-        mirrored_maps, _ = recognizer.embed(faces.flip(3))
-        yield (maps + mirrored_maps).flatten(1)
+    weights, _ = nnls(terms(judged.views), judged.drops)
+    for block in row_blocks(len(examples)):
+        drops[block] = terms(np.arange(*block.indices(len(examples)))) @ weights
+    return drops

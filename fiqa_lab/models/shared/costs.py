@@ -1,22 +1,25 @@
-"""Estimates how much quality each training face loses to each cause, such as blur or pose.
+"""Estimates how much quality each training face loses to each reason, such as blur or pose.
 
-The quality that is lost to one cause is that cause's *cost*. A model learns to predict the costs,
+The quality that is lost to one reason is that reason's *cost*. A model learns to predict the costs,
 so that it can say why a face is poor. They are derived from the faces' labels (the qualities that
 the model learns), and are in the same unit.
 
 Each of the N training faces, or *rows*, is an original image or a *view*. A view is a copy of an
 image with one or two simulated faults of known strength.
 
-- A view's label is usually lower than its image's. That drop is divided among the view's faults.
-- Pose is not simulated. Its cost comes from fitting the images' labels to their heads' poses.
+- An image's *real* costs come from fitting the images' labels to their heads' poses, and to any
+  grades of their faults (see ``grades.py``).
+- A view has its image's costs too. Its label is usually lower than its image's, and that drop is
+  divided among its simulated faults.
 """
 
 import numpy as np
 from scipy.optimize import nnls
 
 from fiqa_lab.core.reasons import REASONS
-from fiqa_lab.data.faults.training_faults import TRAINING_FAULTS
 from fiqa_lab.models.examples import Examples
+from fiqa_lab.models.shared.grades import CLEAR, MILD, SEVERE, UNKNOWN, fault_grades
+from fiqa_lab.pipeline.disk_array import row_blocks
 
 # A pose is a turn (left or right) and a nod (up or down). Its cost is a weighted sum of ramps, each
 # a function of the turn or of the nod. A ramp is 0 up to its start, rises over its length, and is
@@ -27,6 +30,31 @@ NOD_RAMP_LENGTH = 0.1  # as a share of the distance from the eyes to the mouth
 NOD_RAMP_STARTS = (0.1, 0.2)  # in the same unit, up or down from the median face's nod
 #: The typical cost of a fault is a weighted sum of these powers of its strength.
 STRENGTH_POWERS = (0.5, 1, 2, 4)
+#: Each fit uses at most this many images or views, so that its memory does not grow with the data.
+MAX_FITTED_ROWS = 30_000
+#: An image that is worse, or better, than its faults would suggest has their costs multiplied by a
+#: factor in this range.
+COST_FACTORS = (0.7, 2.0)
+#: So much of the cost of pose is waived. Nearly every snapshot shows a slightly turned head, which
+#: should not be named ahead of a clear fault.
+POSE_ALLOWANCE = 0.5
+#: A simulated fault of this strength or more counts as clear.
+CLEAR_STRENGTH = 0.35
+#: These faults are plain to see, but often do no harm. So they are given only their true cost.
+OFTEN_HARMLESS = ("no_colour", "colour_cast")
+# An image whose label is this low even without its known faults has some other fault. Its ungraded
+# costs of 0 may then be wrong, so they get this weight in the loss, in place of 1.
+UNEXPLAINED_LABEL = -1
+UNEXPLAINED_WEIGHT = 0.1
+POSE = REASONS.index("pose")
+
+
+def sampled_rows(examples: Examples, mask: np.ndarray, count: int = MAX_FITTED_ROWS) -> np.ndarray:
+    """Returns up to ``count`` of the marked rows, drawn at random, in rising order."""
+    rows = np.flatnonzero(mask)
+    if len(rows) <= count:
+        return rows
+    return np.sort(np.random.default_rng(examples.options.seed).choice(rows, count, replace=False))
 
 
 def turn_and_nod(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -62,77 +90,156 @@ def turn_and_nod(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return turn, nose.real
 
 
-def pose_costs(faces: np.ndarray, labels: np.ndarray, fit_on: np.ndarray) -> np.ndarray:
-    """Returns how much of its label each face loses to its pose, ``[N]``.
+def _pose_ramps(faces: np.ndarray, usual_nod: float) -> np.ndarray:
+    """Returns how far each head turns and nods past each ramp's start, ``[N, ramps]``.
 
-    The cost is fitted to the labels by least squares. It is 0 for a nearly frontal face and for
-    one without landmarks, and never falls as the head turns or nods further.
-
-    Args:
-        faces: Each face's box, confidence and landmarks, ``[N, 15]``.
-        labels: Each face's quality label, ``[N]``.
-        fit_on: A mask of the faces to fit the cost to, ``[N]``.
+    For example, the ramp that starts at 0.3 is 0 for a turn up to 0.3, then rises, and stays at 0.2
+    from a turn of 0.5. All are 0 for a face without landmarks.
     """
     turn, nod = turn_and_nod(faces)
-    fit_on = fit_on & np.isfinite(turn)
-    if not fit_on.any():
-        return np.zeros(len(faces))
-    nod = abs(nod - np.median(nod[fit_on]))
-    # A ramp is how far the turn or the nod goes past a start, up to a cap. For example, the ramp
-    # that starts at 0.3 is 0 for a turn up to 0.3, then rises, and stays at 0.2 from a turn of 0.5.
+    nod = abs(nod - usual_nod)
     turn_ramps = [(turn - start).clip(0, TURN_RAMP_LENGTH) for start in TURN_RAMP_STARTS]
     nod_ramps = [(nod - start).clip(0, NOD_RAMP_LENGTH) for start in NOD_RAMP_STARTS]
-    ramps = np.nan_to_num(np.transpose(turn_ramps + nod_ramps))  # [N, ramps]
-
-    # Fit label = constant - ramps @ weights. Subtracting the means removes the constant. What is
-    # left to explain is ``shortfall``: how far each label lies below the mean label.
-    centred_ramps = ramps[fit_on] - ramps[fit_on].mean(0)
-    shortfall = labels[fit_on].mean() - labels[fit_on]
-    weights, _ = nnls(centred_ramps, shortfall)  # least squares without negative weights
-    # The cost uses the ramps as they were before centring, so that a frontal face costs 0.
-    return ramps @ weights
+    return np.nan_to_num(np.transpose(turn_ramps + nod_ramps))
 
 
-def fault_costs(strengths: np.ndarray, drops: np.ndarray, fit_on: np.ndarray) -> np.ndarray:
-    """Shares each view's drop in label among its faults, and returns the shares, ``[N, faults]``.
+def typical_real_costs(
+    faces: np.ndarray, grades: np.ndarray, labels: np.ndarray, fitted: np.ndarray
+) -> np.ndarray:
+    """Returns what each image's pose and graded faults typically cost, ``[images, reasons]``.
 
-    The views with a single fault show what each fault typically costs at each strength. A view
-    with several faults has its drop divided in proportion to their typical costs.
+    The costs are fitted by least squares, as ``label = constant - costs``. They are 0 for a nearly
+    frontal face without faults, and never fall as the head turns further or a grade rises.
 
     Args:
-        strengths: The strength of each fault in each row, from 0 to 1, ``[N, faults]``.
-        drops: How far each row's label lies below its image's, ``[N]``. A rise counts as no drop.
-        fit_on: A mask of the rows from which the typical costs are estimated, ``[N]``.
+        faces: Each image's box, confidence and landmarks, ``[images, 15]``.
+        grades: Each image's grade for each reason, ``[images, reasons]``.
+        labels: Each image's quality label, ``[images]``.
+        fitted: The rows of the images to fit the costs to.
     """
-    has_one_fault = fit_on & (np.count_nonzero(strengths, axis=1) == 1)
-    typical = np.zeros(strengths.shape)
+    costs = np.zeros(grades.shape, "f4")
+    if not len(fitted):
+        return costs
+    nods = turn_and_nod(faces[fitted])[1]
+    usual_nod = float(np.nanmedian(nods)) if np.isfinite(nods).any() else 0.0
+    levels = (MILD, CLEAR, SEVERE)
+
+    def terms(rows: np.ndarray | slice) -> np.ndarray:
+        """Returns whether each reason reaches each level, and then the ramps, ``[rows, terms]``."""
+        steps = [grades[rows] >= level for level in levels]
+        return np.hstack([*steps, _pose_ramps(faces[rows], usual_nod)])
+
+    # Subtracting the means removes the constant. What is left to explain is ``shortfall``: how far
+    # each label lies below the mean label.
+    fitted_terms = terms(fitted)
+    shortfall = labels[fitted].mean() - labels[fitted]
+    weights, _ = nnls(fitted_terms - fitted_terms.mean(0), shortfall)  # No weight is negative.
+
+    reason_of_term = np.full(len(weights), POSE)
+    reason_of_term[: len(levels) * len(REASONS)] = np.tile(range(len(REASONS)), len(levels))
+    term_to_cost = weights[:, None] * np.eye(len(REASONS))[reason_of_term]  # [terms, reasons]
+    for block in row_blocks(len(costs)):
+        costs[block] = terms(block) @ term_to_cost
+    return costs
+
+
+def real_costs(examples: Examples, labels: np.ndarray) -> np.ndarray:
+    """Returns the ``typical_real_costs`` of a table's images, given its rows' labels.
+
+    Graded and ungraded images are fitted apart, since the faults of the latter are unknown, and not
+    absent. The people who are held out for validation are not fitted to.
+    """
+    grades = fault_grades(examples)
+    images = slice(len(grades))  # The images come before their views.
+    faces = examples.crops.table.faces
+    fit_on = ~examples.held_out[images] & np.isfinite(labels[images])
+    is_graded = (grades != UNKNOWN).any(1)
+    costs = np.zeros(grades.shape, "f4")
+    for part in (is_graded, ~is_graded):
+        fitted = sampled_rows(examples, fit_on[part])
+        costs[part] = typical_real_costs(faces[part], grades[part], labels[images][part], fitted)
+    return costs
+
+
+def _strength_powers(strengths: np.ndarray) -> np.ndarray:
+    """Returns ``STRENGTH_POWERS`` of each strength, along a new last axis."""
+    return strengths[..., None] ** np.array(STRENGTH_POWERS)
+
+
+def fit_fault_curves(strengths: np.ndarray, drops: np.ndarray) -> np.ndarray:
+    """Returns what each simulated fault typically costs, as weights, ``[faults, powers]``.
+
+    Args:
+        strengths: The strength of each fault in some views, from 0 to 1, ``[views, faults]``. Only
+            the views with a single fault are used.
+        drops: How far each view's label lies below its image's, ``[views]``.
+    """
+    has_one_fault = np.count_nonzero(strengths, axis=1) == 1
+    curves = np.zeros((strengths.shape[1], len(STRENGTH_POWERS)))
     for fault, strength in enumerate(strengths.T):
-        powers = np.transpose([strength**power for power in STRENGTH_POWERS])
         rows = has_one_fault & (strength > 0)
         if rows.any():
-            weights, _ = nnls(powers[rows], drops[rows])
-            typical[:, fault] = powers @ weights
-    typical += 1e-6 * strengths  # if no fault of a view has a typical cost, the strengths decide
-    total = typical.sum(1, keepdims=True).clip(1e-12)  # a row without faults has a total of 0
-    return drops.clip(0)[:, None] * typical / total
+            curves[fault], _ = nnls(_strength_powers(strength[rows]), drops[rows])
+    return curves
 
 
-def reason_costs(examples: Examples, labels: np.ndarray) -> np.ndarray:
-    """Returns how much quality each row loses to each reason, ``[N, reasons]``.
+def share_drop(drop: float, strengths: np.ndarray, curves: np.ndarray) -> np.ndarray:
+    """Divides a view's drop in label among its faults, by their typical costs, ``[faults]``.
 
-    The reasons are the simulated faults and pose, in the order of ``REASONS``. Their costs are
-    estimated without the people who are held out for validation.
+    A rise counts as no drop. ``curves`` is the result of ``fit_fault_curves``.
     """
-    is_original = examples.clean  # true for an image, and false for a view, [N]
-    # For a view, `source` gives the row of its original image. For an image, it gives its own row.
-    image_labels = labels[examples.source]
-    has_both_labels = np.isfinite(labels + image_labels)
-    fit_on = ~examples.held_out & has_both_labels
-    by_fault = fault_costs(examples.fault_strengths, np.nan_to_num(image_labels - labels), fit_on)
-    faces = examples.crops.table.faces  # each image's box, confidence and landmarks
-    by_pose = pose_costs(faces, labels[is_original], fit_on[is_original])
-    costs = dict(zip(TRAINING_FAULTS, by_fault.T, strict=True))
-    # `by_pose` has a cost for each original image only, and a view takes its image's. The images
-    # come first in the table, so the image in row 7 also has entry 7 of `by_pose`.
-    costs["pose"] = by_pose[examples.source]
-    return np.transpose([costs.get(name, np.zeros(len(labels))) for name in REASONS])
+    typical = (_strength_powers(strengths) * curves).sum(1)
+    typical += 1e-6 * strengths  # if none of its faults has a typical cost, the strengths decide
+    return max(drop, 0) * typical / max(typical.sum(), 1e-12)  # Without faults, the sum is 0.
+
+
+class ReasonCosts:
+    """Gives the costs of any row. It stores nothing for a view, as there may be many millions.
+
+    Args:
+        examples: The table of training faces.
+        labels: Each row's label, ``[N]``.
+        clear_cost: The least cost of a clear fault. A fault that anybody would name, such as a dark
+            picture, is thus given as a reason even where the recognisers cope with it.
+    """
+
+    def __init__(self, examples: Examples, labels: np.ndarray, clear_cost: float) -> None:
+        self._examples = examples
+        self._labels = labels
+        self._table = examples.crops.table
+        self._grades = fault_grades(examples)
+        self._typical = real_costs(examples, labels)
+        self._least = np.where(np.isin(REASONS, OFTEN_HARMLESS), 0, clear_cost)
+        self._reason_of_fault = [REASONS.index(name) for name in self._table.faults.faults]
+
+        # What a faultless image scores on average, from which an image's shortfall is measured.
+        self._faultless_label = np.nanmean(labels[examples.clean] + self._typical.sum(1))
+        has_drop = np.isfinite(labels) & np.isfinite(labels)[examples.source]
+        views = sampled_rows(examples, has_drop & ~examples.held_out & ~examples.clean)
+        strengths = np.reshape(
+            [self._table.strengths(row) for row in views], (-1, len(self._reason_of_fault))
+        )
+        self._curves = fit_fault_curves(strengths, labels[examples.source[views]] - labels[views])
+
+    def __call__(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns a row's cost for each of ``REASONS``, and each one's weight in the loss."""
+        image = self._examples.source[row]  # An image is its own source.
+        image_label = np.nan_to_num(self._labels[image])
+        grades = self._grades[image]
+        typical = self._typical[image]
+
+        shortfall = self._faultless_label - image_label
+        costs = typical * np.clip(shortfall / max(typical.sum(), 1e-12), *COST_FACTORS)
+        costs[POSE] = max(0, costs[POSE] - POSE_ALLOWANCE)
+        costs = np.maximum(costs, self._least * (grades >= CLEAR))
+        is_explained = image_label + typical.sum() > UNEXPLAINED_LABEL
+
+        if row != image:
+            strengths = self._table.strengths(row)
+            drop = np.nan_to_num(image_label - self._labels[row])
+            least = self._least[self._reason_of_fault] * (strengths / CLEAR_STRENGTH).clip(0, 1)
+            shares = share_drop(drop, strengths, self._curves)
+            costs[self._reason_of_fault] += np.maximum(shares, least)
+
+        is_certain = (grades != UNKNOWN) | (costs > 0) | is_explained
+        return costs.astype("f4"), np.where(is_certain, 1, UNEXPLAINED_WEIGHT).astype("f4")

@@ -8,6 +8,10 @@ The *repair* gives every group the same distribution of labels. For example, if 
 groups have median labels of 0.4 and 0.6, both medians become 0.5. Every other quantile is averaged
 over the groups in the same way, so the order within each group is kept. The model learns the
 repaired labels, so it need not be told a face's group when it scores.
+
+Groups' photographs can truly differ, as when one group more often wears sunglasses. So if the data
+set grades its images' faults (see ``grades.py``), what those faults cost is set aside during the
+repair. The groups are then equal among photographs of like pose, sharpness and light.
 """
 
 from collections import Counter
@@ -23,6 +27,8 @@ from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.quantiles import QuantileRepair
 from fiqa_lab.models.examples import Examples
+from fiqa_lab.models.shared.costs import real_costs
+from fiqa_lab.models.shared.grades import UNKNOWN, fault_grades
 
 FEWEST_PEOPLE_TO_REPAIR = 10  # in a group; a smaller group keeps its labels
 #: With several attributes, each is repaired in turn, and the whole round is done this many times.
@@ -68,6 +74,10 @@ class Equalizer:
         # shift. If the original has no label (NaN), a copy starts from its own label.
         original_labels = labels[examples.source]  # ``source`` is the row of each row's original
         before = np.where(np.isfinite(original_labels), original_labels, labels)
+        is_graded = (fault_grades(examples) != UNKNOWN).any(1)
+        if is_graded.any():
+            set_aside = np.where(is_graded, real_costs(examples, labels).sum(1), 0)
+            before += set_aside[examples.source]
         fit_on = {column: _rows_to_fit(examples, labels, column) for column in self.columns}
 
         after = before.copy()

@@ -41,6 +41,13 @@ def jittered_crop(
     Returns:
         RGB bytes, ``[size, size, 3]``.
     """
+    return warp(crops.photo(row), jittered_matrix(crops, row, size, rng, amount, from_box), size)
+
+
+def jittered_matrix(
+    crops: Crops, row: int, size: int, rng: np.random.Generator, amount: float, from_box: bool
+) -> np.ndarray:
+    """Returns the affine map, ``[2, 3]``, from a row's photograph to its ``jittered_crop``."""
     aligner = crops.aligner
     if from_box:  # An aligner with ``box`` set cuts out the detector's box, scaled by that factor.
         aligner = replace(aligner, box=rng.uniform(*BOX_SCALES))
@@ -55,4 +62,4 @@ def jittered_crop(
 
     # One matrix both crops and moves the face, so that the photograph is resampled only once.
     photo_to_crop = np.vstack([aligner.matrix(crops.face(row), size), [0, 0, 1]])
-    return warp(crops.photo(row), movement @ photo_to_crop, size)
+    return movement @ photo_to_crop
