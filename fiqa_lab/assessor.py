@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Self, cast
 
+from fiqa_lab.core.advice import DEFAULT_ADVICE, AdviceLike, notes_on_missing, read_advice
 from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.media.sources import log_notes
 from fiqa_lab.errors import UserError
@@ -27,26 +28,35 @@ class Assessor(BaseAssessor):
     """
 
     @classmethod
-    def load(cls, *file_and_overrides: str | os.PathLike[str], **settings: object) -> Self:
+    def load(
+        cls,
+        *file_and_overrides: str | os.PathLike[str],
+        advice: AdviceLike | None = None,
+        **settings: object,
+    ) -> Self:
         """Returns an assessor that is ready to use. Without arguments, it has the default scorer.
 
         Args:
             file_and_overrides: The path of a bundle or a calibration, if you have one, comes first.
                 The rest are *overrides*: ``key=value`` strings that change a setting, as on the
                 command line of ``score``. An example is ``"scorer.sdd.weights=model.ckpt"``.
+            advice: Your own sentences for the results' ``advice``, as for another language. It is a
+                dictionary from reasons to sentences, or the path of a JSON file that holds one. A
+                warning of the logger ``fiqa_lab`` names any reasons that stay in English.
             settings: Overrides as keyword arguments, such as ``scorer="norm"``, for keys without a
                 dot. A bundle takes only ``threads``, the number of cores that one call may use.
 
         Raises:
             UserError: If a file cannot be loaded, or a setting is wrong.
         """
+        sentences = None if advice is None else read_advice(advice)
         words = [os.fspath(word) for word in file_and_overrides]
         if words and _is_bundle(words[0]):
             loaded = _from_bundle(words, settings)
         else:
             loaded = _from_settings(words, settings)
         # ``loaded`` is a ``BaseAssessor``, so an instance of this class is made from its parts.
-        return cls(
+        assessor = cls(
             loaded.aligner,
             loaded.scorer,
             loaded.calibration,
@@ -54,6 +64,10 @@ class Assessor(BaseAssessor):
             loaded.components,
             loaded.terms,
         )
+        if sentences is not None:
+            assessor.advice |= sentences
+            log_notes(notes_on_missing(sentences, DEFAULT_ADVICE))
+        return assessor
 
 
 def _is_bundle(word: str) -> bool:

@@ -2,7 +2,7 @@
 
 It comes from an *assessor*, an object with up to three parts. A detector finds the face, and a
 scorer (a quality method) rates it. If the assessor has a calibration (a stored threshold on that
-score), the face is then accepted or rejected.
+score, with any rules), the face is then accepted or rejected.
 """
 
 from dataclasses import dataclass, field
@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fiqa_lab.core.detection.face import Face
-from fiqa_lab.core.reasons import ADVICE
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,17 +31,16 @@ class Assessment:
         percentile: The percentage of reference faces that score lower, from 0 to 100. Those are the
             faces that the quality threshold was chosen on, or else the faces that were held out
             when the scorer was trained. ``None`` if there are neither.
-        accept: Whether the score reaches the calibration's quality threshold, or ``None`` without
-            a calibration. An image that has no score is never accepted.
+        accept: Whether the score reaches the calibration's quality threshold and the face breaks
+            none of its rules, or ``None`` without a calibration. An image that has no score is
+            never accepted.
         outside_calibration: Whether the score is below or above every score that the quality
             threshold was chosen on, so that the face is unlike those. ``None`` without a
             calibration.
-        reasons: Why the face is poor, with the fault that costs the most score first: any of
-            ``blur``, ``low_resolution``, ``noise``, ``compression``, ``dark``, ``bright``,
-            ``occlusion``, ``pose``, ``uneven_light``, ``no_colour``, ``colour_cast`` and
-            ``filter``. A rejected face may have no reasons listed, and an accepted face may have
-            some. Some scorers give only some of these reasons, and some give none. An image with no
-            face can be ``dark`` or ``bright``.
+        reasons: What is wrong with the photograph, in words such as ``blur`` or ``too_far``, with
+            what to mend first at the front. With a calibration, a rejected photograph has at least
+            one, and an accepted one has none. Without one, they are the faults that the scorer
+            finds, if it names any, and an image with no face can be ``dark`` or ``bright``.
         outputs: The scorer's further outputs, by name. The default scorer's are ``cost_blur`` and
             so on: how much score each fault costs, in the score's unit.
         face: The face's number in its image, from 0 for the most prominent.
@@ -53,12 +51,19 @@ class Assessment:
         components: Measures of light, pose and framing, if the assessor was loaded with
             ``components=True``. They follow ISO/IEC 29794-5, the standard on face image quality.
             Each is given twice: ``HeadPoseYaw``, for instance, runs from 0 to 100 with higher
-            better, and ``HeadPoseYaw.native`` is in degrees. They do not affect ``accept``.
+            better, and ``HeadPoseYaw.native`` is in degrees. They affect ``accept`` only
+            if the calibration has a rule on one.
         turned: How far the face is rotated clockwise in the image: 0, 90, 180 or 270 degrees. It is
             rotated back to upright before it is scored.
         frame: In a video, the frame's number, from 0.
         time: In a video, the frame's time, in seconds.
         track: In a video, the number that a face keeps from frame to frame, from 0.
+        face_count: How many faces the image shows. ``assess`` seeks those that are at least a third
+            as large as the most prominent, and ``assess_all`` seeks them all. It is ``None`` if
+            the image could not be read, or if no detector ran.
+        advice: For each of ``reasons``, a sentence that tells the person what to do about it.
+        broken_rules: The names of the calibration's rules that the face breaks, such as
+            ``max_faces``.
     """
 
     image: str
@@ -78,6 +83,9 @@ class Assessment:
     frame: int | None = None
     time: float | None = None
     track: int | None = None
+    face_count: int | None = None
+    advice: tuple[str, ...] = ()
+    broken_rules: tuple[str, ...] = ()
 
     def as_face(self) -> Face:
         """Returns the box, confidence and landmarks as a ``Face``, which is needed to crop it.
@@ -87,8 +95,3 @@ class Assessment:
         assert self.box
         points = np.ravel(self.landmarks or np.zeros(10))
         return Face(np.array([*self.box, self.confidence or 1, *points], "f4"))
-
-    @property
-    def advice(self) -> tuple[str, ...]:
-        """Returns one sentence for each of ``reasons``, telling the person what to do about it."""
-        return tuple(ADVICE[reason] for reason in self.reasons)

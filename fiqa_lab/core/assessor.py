@@ -19,6 +19,7 @@ from typing import Protocol, TypedDict
 
 import numpy as np
 
+from fiqa_lab.core.advice import DEFAULT_ADVICE
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.batches import FaceOrFailure, decoded_batches, faces_to_score
@@ -84,6 +85,7 @@ class AssessorDescription(TypedDict):
         aligner: The aligner's name.
         weights: The SHA-256 of the scorer's weights, or ``None`` if it has none.
         threshold: The score that a face needs to be accepted, or ``None`` without a calibration.
+        rules: The limits that a face must also keep to, by their names. It may be empty.
         reference: The name of the set of faces that percentiles refer to, or ``None``.
         terms: The licence terms of its models.
     """
@@ -92,6 +94,7 @@ class AssessorDescription(TypedDict):
     aligner: str
     weights: str | None
     threshold: float | None
+    rules: dict[str, float]
     reference: str | None
     terms: dict[str, str]
 
@@ -118,6 +121,7 @@ class BaseAssessor:
             It is 120 million unless you set it.
         terms: Maps the name of each of its models to a sentence on that model's licence. An extra
             key, ``caution``, may hold a warning against deploying the scorer or the threshold.
+        advice: Maps every reason to the sentence that results give for it.
         blue_face_alarm: Logs a warning, once, if arrays seem to have red and blue swapped.
     """
 
@@ -138,6 +142,7 @@ class BaseAssessor:
         self.reference = calibration.reference if calibration else reference
         self.components = components
         self.terms = terms or {}
+        self.advice = dict(DEFAULT_ADVICE)
         self.blue_face_alarm = BlueFaceAlarm()
         self._scoring_lock = nullcontext() if scorer.thread_safe else threading.Lock()
 
@@ -146,14 +151,15 @@ class BaseAssessor:
 
         Returns:
             The names of its ``scorer`` and ``aligner``, the SHA-256 of the scorer's ``weights``,
-            the quality ``threshold``, the name of the ``reference`` set behind its percentiles,
-            and its models' ``terms``. Whatever it does not have is ``None``.
+            the quality ``threshold``, its ``rules``, the name of the ``reference`` set behind its
+            percentiles, and its models' ``terms``. Whatever it does not have is ``None`` or empty.
         """
         return {
             "scorer": self.scorer.name,
             "aligner": self.aligner.name,
             "weights": self.scorer.fingerprint.files.get("weights"),
             "threshold": self.calibration.threshold if self.calibration else None,
+            "rules": {},
             "reference": self.reference["name"] if self.reference else None,
             "terms": self.terms,
         }
@@ -389,11 +395,15 @@ class BaseAssessor:
         return self.decide(result)
 
     def decide(self, result: Assessment) -> Assessment:
-        """Returns the result with ``accept`` filled in, or unchanged without a calibration.
+        """Returns the result with its ``advice``, and with the calibration's decision, if any.
 
-        Users do not need it, as the other methods' results have the decision already.
+        Users do not need it, as the other methods' results have both already.
         """
-        return self.calibration.decide(result) if self.calibration else result
+        if self.calibration:
+            result = self.calibration.decide(result)
+        if not result.reasons:
+            return result
+        return replace(result, advice=tuple(self.advice[reason] for reason in result.reasons))
 
     def _assess_in_order(
         self, sources: Iterator[ImageSource], every_face: bool, batch_size: int

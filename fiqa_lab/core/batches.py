@@ -65,7 +65,8 @@ def faces_to_score(
     """
     assert photo.source is not None
     if not faces:
-        return [(0, Assessment(photo.name, "no_face", reasons=why_no_face(photo.source)))]
+        reasons = why_no_face(photo.source)
+        return [(0, Assessment(photo.name, "no_face", reasons=reasons, face_count=0))]
     if every_face and len(faces) > MAX_FACES:
         return [(0, Assessment(photo.name, TOO_MANY_FACES))]
     if every_face:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fiqa_lab.core.advice import LOW_QUALITY
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.provenance.differences import cause_and_names, changed_value_lines
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
@@ -25,6 +26,14 @@ NO_ALIGNER = Fingerprint("aligner", "none")
 QUANTILES = np.linspace(0, 1, 201)
 #: No real calibration has more images than this.
 MAX_EFFECTIVE_SIZE = 1e9
+
+STATUS_REASONS = {
+    "no_face": "no_face",
+    "unreadable": "unreadable",
+    "truncated": "unreadable",
+    "too_large": "too_large",
+    "too_many_faces": "several_faces",
+}
 
 #: A reference set is a plain dictionary, so that it can be stored as JSON. It has the keys ``name``
 #: and ``quantiles``, which lists the score at each of ``QUANTILES``.
@@ -166,9 +175,12 @@ class Calibration:
         """
         score = assessment.score
         lowest, *_, highest = self.reference["quantiles"]
+        accept = score is not None and score >= self.threshold
+        general = STATUS_REASONS.get(assessment.status, LOW_QUALITY)
         return replace(
             assessment,
-            accept=score is not None and score >= self.threshold,
+            accept=accept,
+            reasons=() if accept else assessment.reasons or (general,),
             outside_calibration=score is not None and not lowest <= score <= highest,
         )
 

@@ -214,7 +214,8 @@ class DriftMonitor:
 
 def _observe(result: Assessment) -> _Observation:
     # A photograph may be too dark to show its face. Its fault is then the darkness.
-    fault = FAULT_NAMES[result.reasons[0]] if result.reasons else FAILURES.get(result.status)
+    first_reason = result.reasons[0] if result.reasons else ""
+    fault = FAULT_NAMES.get(first_reason) or FAILURES.get(result.status)
     return _Observation(result.image, np.nan if result.score is None else result.score, fault)
 
 

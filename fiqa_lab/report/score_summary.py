@@ -3,9 +3,9 @@
 from collections import Counter
 from pathlib import Path
 
+from fiqa_lab.core.advice import DEFAULT_ADVICE
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.detection.face import CROWD_ADVICE, TOO_MANY_FACES
-from fiqa_lab.core.reasons import ADVICE
 
 #: With this many faces or more, it is suspicious if they all have the same score.
 MANY_FACES = 10
@@ -62,4 +62,4 @@ class ScoreSummary:
         if self.first_reasons:
             print(f"First reasons{' of those rejected' if has_threshold else ''}:")
             for reason, count in self.first_reasons.most_common():
-                print(f"{count:>7,} {reason:<15}{ADVICE[reason]}")
+                print(f"{count:>7,} {reason:<15}{DEFAULT_ADVICE[reason]}")
