@@ -1,17 +1,15 @@
-"""Tests the statistics, the labels and the sample behind the tables of Swift's model card."""
+"""Tests the statistics and the labels behind the tables of Swift's model card."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
 from scipy import stats
 
-from experiments.swift import fairface_sample
 from experiments.swift.rows import as_table, share_row
 from fiqa_lab.core.reasons import REASONS
 
-SAMPLE = pd.read_csv(fairface_sample.SPLIT)
+LABELS = Path(__file__).parents[1] / "experiments/swift/fairface_faults.csv"
 
 
 def test_a_share_has_the_binomial_interval_and_its_difference_is_paired() -> None:
@@ -43,26 +41,16 @@ def test_each_model_is_measured_on_the_faces_that_count_for_it() -> None:
     assert (row.values["old"], row.differences["new"], row.faces) == ("–", "–", "2 / 0")
 
 
-def test_the_labels_grade_known_reasons_for_the_samples_images() -> None:
-    labels = pd.read_csv(fairface_sample.SPLIT.with_name("fairface_faults.csv"))
+def test_the_labels_grade_known_reasons() -> None:
+    labels = pd.read_csv(LABELS)
     grades = labels.filter(like="fault_").rename(columns=lambda name: name.removeprefix("fault_"))
-    assert labels["image"].is_unique and labels["image"].isin(SAMPLE["image"]).all()
+    assert labels["image"].is_unique
     assert set(grades) <= set(REASONS) and grades.isin(range(4)).all(axis=None)
     assert (labels["sunglasses"] <= grades["occlusion"]).all()
     assert (labels["worst"].isna() == (grades == 0).all(axis=1)).all()
     assert all(grades.at[row, worst] for row, worst in labels["worst"].dropna().items())
 
 
-def test_a_copy_of_fairface_with_other_numbers_is_refused(tmp_path: Path) -> None:
-    rng = np.random.default_rng(0)
-    pd.DataFrame(
-        {
-            "file": SAMPLE["image"].str.replace("images", "train"),
-            "age": "20-29",
-            "gender": rng.choice(["Male", "Female"], len(SAMPLE)),
-            "race": rng.choice(list("ABCDEFG"), len(SAMPLE)),
-        }
-    ).to_csv(tmp_path / "fairface_label_train.csv", index=False)
-    with pytest.raises(SystemExit, match="not numbered as ours"):
-        fairface_sample.write_sample(tmp_path, tmp_path / "sample")
-    assert not (tmp_path / "sample").exists()
+def test_the_labels_name_the_images_of_our_sample(shared: Path) -> None:
+    sample = pd.read_csv(shared / "data/fairface/images.csv")
+    assert pd.read_csv(LABELS)["image"].isin(sample["image"]).all()
