@@ -91,6 +91,7 @@ def test_it_answers_as_the_assessor_does(url, gate, pictures, portraits):
         expected = assessor.assess(data)
         plain = json.loads(json.dumps(asdict(expected) | {"advice": expected.advice}))
         assert found.pop("landmarks") is None or expected.landmarks
+        assert found.pop("threshold") == assessor.calibration.threshold
         for key, value in found.items():
             assert value == pytest.approx(plain[key], abs=1e-3), key
         form = requests.post(f"{url}/assess", {"note": "x"}, files={"image": ("a.jpg", data)})
@@ -201,13 +202,13 @@ def test_stalled_uploads_block_nobody_and_time_out():
             connection.close()
 
 
-def test_an_undefined_score_is_null_and_a_failing_model_no_500():
+def test_an_undefined_score_is_null_and_a_failing_model_a_500():
     assessor = Assessor.load(GREY_GATE)
     undefined = replace(assessor.assess(GREY), status="undefined", outputs={"x": np.nan})
     assessor.assess = lambda data: undefined if data == GREY else 1 / 0
     with in_a_thread(assessor) as url:
         assert '"outputs":{"x":null}' in requests.post(f"{url}/assess", GREY).text
-        assert requests.post(f"{url}/assess", b"other").status_code == 400
+        assert requests.post(f"{url}/assess", b"other").status_code == 500
 
 
 def test_mistakes_in_the_command(capsys):

@@ -34,6 +34,7 @@ SETTINGS = {
     "bundle": "From 'export out=gate.zip'. Without one, the default scorer and no decision.",
     "host": "127.0.0.1, which only this machine reaches; 0.0.0.0 listens everywhere",
     "port": "8000; 0 takes a free one",
+    "allowed_origins": "Sites whose pages may call it, as https://a.example,https://b.example",
     "workers": "Images assessed at once; by default, one for each core",
     "queue": "16 images may wait; more are refused",
     "max_bytes": "25000000 in an upload",
@@ -43,7 +44,7 @@ SETTINGS = {
     "key": "Its private key, if that is in another file",
 }
 USAGE = "usage: python -m fiqa_lab serve [key=value ...]\n\n" + "\n".join(
-    f"  {key:12} {text}" for key, text in SETTINGS.items()
+    f"  {key:16} {text}" for key, text in SETTINGS.items()
 )
 
 
@@ -59,11 +60,13 @@ def run(words: list[str]) -> None:
 
     from fiqa_lab.service.app import create_app
     from fiqa_lab.service.limits import Limits
+    from fiqa_lab.service.origins import checked_origins
 
     # Pillow's warnings can describe an uploaded image, and nothing about one may reach a log.
     warnings.filterwarnings("ignore", module="PIL")
     given_limits = [field.name for field in fields(Limits) if field.name in settings]
     limits = Limits(**{name: _parse_integer(name, settings[name]) for name in given_limits})
+    origins = checked_origins(settings.get("allowed_origins", ""))
     certificate, private_key = _https_files(settings)
     host = settings.get("host", "127.0.0.1")
     port = _parse_integer("port", settings.get("port", "8000"))
@@ -71,7 +74,7 @@ def run(words: list[str]) -> None:
     with _listening_socket(host, port) as listener:
         assessor = _load_assessor(settings.get("bundle"), limits.workers)
         config = uvicorn.Config(
-            create_app(assessor, limits),
+            create_app(assessor, limits, allowed_origins=origins),
             log_level="warning",
             access_log=False,
             server_header=False,

@@ -10,12 +10,13 @@ each. Raising ``Refused`` anywhere answers the request with an error in JSON.
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
 from fiqa_lab.core.assessment import Assessment
@@ -24,14 +25,11 @@ from fiqa_lab.core.media.images import FORMATS
 from fiqa_lab.core.media.sources import StillBytes
 from fiqa_lab.service import schema
 from fiqa_lab.service.limits import Intake, Limits, RefusalResponse, Refused
+from fiqa_lab.service.origins import checked_origins
 from fiqa_lab.service.reference import reference_page
 
-#: These headers make the browser keep our pages from loading or sending anything elsewhere.
-PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src blob: data:; base-uri 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
+#: Makes the browser keep our pages from loading or sending anything elsewhere.
+CONTENT_POLICY = "default-src 'self'; img-src blob: data:; base-uri 'none'"
 #: The demonstration page's files and their media types, by URL path.
 PAGE_FILES = {
     "/": ("page.html", "text/html"),
@@ -60,6 +58,7 @@ UPLOAD_ROUTE: dict[str, Any] = {
             400: "It is no image that can be read",
             408: "The upload took too long",
             413: "Too many bytes or pixels",
+            500: "The service failed",
             503: "The queue is full; see Retry-After",
         }.items()
     },
@@ -69,13 +68,24 @@ UPLOAD_ROUTE: dict[str, Any] = {
 MAX_FORM_FIELDS = 100
 
 
-def create_app(assessor: BaseAssessor, limits: Limits | None = None) -> FastAPI:
+def create_app(
+    assessor: BaseAssessor,
+    limits: Limits | None = None,
+    *,
+    allowed_origins: str | Iterable[str] = (),
+) -> FastAPI:
     """Returns the service as an ASGI application, to run or to mount in one of your own.
 
     Args:
         assessor: Assesses the uploaded images. Its ``max_pixels`` is set to that of ``limits``.
         limits: How many and how large the requests may be. By default it is ``Limits()``.
+        allowed_origins: The sites whose pages may call the service from a browser, or embed its
+            page, such as ``["https://shop.example"]``. ``"*"`` allows all.
+
+    Raises:
+        UserError: If an origin is malformed.
     """
+    origins = checked_origins(allowed_origins)
     limits = limits or Limits()
     assessor.max_pixels = limits.max_pixels
     app = FastAPI(
@@ -89,26 +99,48 @@ def create_app(assessor: BaseAssessor, limits: Limits | None = None) -> FastAPI:
 
     @app.exception_handler(Refused)
     async def answer_refusal(request: Request, refused: Refused) -> Response:
-        return RefusalResponse(refused)
+        reasons = [refused.status] if refused.status in assessor.advice else []
+        refusal = schema.Refusal(
+            status=refused.status,  # type: ignore[arg-type]
+            accept=False,
+            detail=refused.detail,
+            reasons=reasons,
+            advice=[assessor.advice[reason] for reason in reasons],
+            face_count=None,
+            threshold=assessor.describe()["threshold"],
+        )
+        return RefusalResponse(refused, refusal.model_dump())
 
     @app.exception_handler(ClientDisconnect)
     async def answer_departed_client(request: Request, error: ClientDisconnect) -> Response:
         return Response(status_code=400)
 
-    _add_api_routes(app, assessor, limits)
-    _add_page(app, "/docs", reference_page(app.openapi()), "text/html")
+    if origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After"],
+            allow_private_network=True,
+        )
+    _add_api_routes(app, assessor, limits, origins)
+    _add_page(app, "/docs", reference_page(app.openapi()), "text/html", origins)
     for path, (file_name, media_type) in PAGE_FILES.items():
         text = (files("fiqa_lab.service") / file_name).read_text("utf-8")
-        _add_page(app, path, text, media_type)
+        _add_page(app, path, text, media_type, origins)
     return app
 
 
-def _add_api_routes(app: FastAPI, assessor: BaseAssessor, limits: Limits) -> None:
+def _add_api_routes(
+    app: FastAPI, assessor: BaseAssessor, limits: Limits, origins: list[str]
+) -> None:
     """Adds the routes that answer in JSON.
 
     The routes have no docstrings, since FastAPI would add those to the OpenAPI description.
     """
     intake = Intake(limits)  # reads uploads within the limits, and queues them for the workers
+    threshold = assessor.describe()["threshold"]
 
     async def assess_upload(
         request: Request, assess_image: Callable[[bytes], list[Assessment]]
@@ -120,7 +152,7 @@ def _add_api_routes(app: FastAPI, assessor: BaseAssessor, limits: Limits) -> Non
             return _assess_or_refuse(assess_image, _uploaded_image(body, content_type), limits)
 
         results = await intake.process(request, work)
-        return [schema.Assessment.model_validate(result) for result in results]
+        return [schema.Assessment.of(result, threshold) for result in results]
 
     @app.post("/assess", summary="Assess the most prominent face", **UPLOAD_ROUTE)
     async def assess(request: Request) -> schema.Assessment:
@@ -135,15 +167,25 @@ def _add_api_routes(app: FastAPI, assessor: BaseAssessor, limits: Limits) -> Non
     async def health() -> schema.Health:
         model = schema.Model(**assessor.describe())
         return schema.Health(
-            status="ok", model=model, limits=asdict(limits), in_progress=intake.in_progress
+            status="ok",
+            model=model,
+            limits=asdict(limits),
+            in_progress=intake.in_progress,
+            allowed_origins=origins,
         )
 
 
-def _add_page(app: FastAPI, path: str, text: str, media_type: str) -> None:
-    """Adds a route that serves a fixed text, and that the OpenAPI description leaves out."""
+def _add_page(app: FastAPI, path: str, text: str, media_type: str, origins: list[str]) -> None:
+    """Adds a route that serves a fixed text, which only pages of ``origins`` may embed."""
+    ancestors = " ".join(["'self'", *origins])
+    headers = {
+        "Content-Security-Policy": f"{CONTENT_POLICY}; frame-ancestors {ancestors}",
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "no-cache",
+    }
 
     async def page(request: Request) -> Response:
-        return Response(text, headers=PAGE_HEADERS, media_type=media_type)
+        return Response(text, headers=headers, media_type=media_type)
 
     app.add_route(path, page, include_in_schema=False)
 
@@ -185,7 +227,7 @@ def _assess_or_refuse(
         results = assess_image(StillBytes(image))
     except Exception as error:  # a decoder or a network may fail on an odd image in any way
         logging.getLogger("fiqa_lab").error("An image could not be assessed: %s", type(error))
-        raise Refused(400, "unreadable", "This image could not be assessed.") from error
+        raise Refused(500, "failed", "The service failed. The image is not at fault.") from error
     if results[0].status == "too_large":
         detail = f"The image is over the limit of {limits.max_pixels:,} pixels."
         raise Refused(413, "too_large", detail)

@@ -67,8 +67,7 @@ class RefusalResponse(JSONResponse):
     upload has ended, or for ``DRAIN_SECONDS`` at most.
     """
 
-    def __init__(self, refused: Refused) -> None:
-        content = {"status": refused.status, "accept": False, "detail": refused.detail}
+    def __init__(self, refused: Refused, content: dict[str, object]) -> None:
         headers = {"Retry-After": "1"} if refused.code == 503 else {}
         super().__init__(content, refused.code, headers)
         self.upload_unfinished = refused.upload_unfinished

@@ -4,15 +4,15 @@ The classes' names and docstrings, and the fields' descriptions, are shown to us
 the service's OpenAPI description and its page ``/docs``. Clients may depend on those names.
 """
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
+
+from fiqa_lab.core import assessment
 
 
 class Assessment(BaseModel):
     """The result for one face, or for an image that has no face. An unknown value is null."""
-
-    model_config = ConfigDict(from_attributes=True)
 
     status: str = Field(
         description="ok, no_face, too_many_faces, or undefined if the face cannot be rated"
@@ -24,13 +24,20 @@ class Assessment(BaseModel):
     accept: bool | None = Field(
         description="Whether the face is accepted, or null if the model has no quality threshold"
     )
+    threshold: float | None = Field(
+        description="The lowest score that is accepted, or null if the model has none"
+    )
     outside_calibration: bool | None = Field(
         description="Whether the score is outside the range of those that the threshold was set on"
     )
     reasons: list[str] = Field(
-        description="The face's faults, starting with the one that lowers the score most"
+        description="What is wrong, with what to mend first at the front. Empty if it is accepted"
     )
     advice: list[str] = Field(description="For each reason, a sentence to show the person")
+    broken_rules: list[str] = Field(description="The names of the rules that the face breaks")
+    face_count: int | None = Field(
+        description="How many faces the image shows, or null if the model detects none"
+    )
     face: int | None = Field(
         description="The face's number in the image, where 0 is the most prominent"
     )
@@ -48,13 +55,25 @@ class Assessment(BaseModel):
         description="Any other numbers that the scorer gives, by name"
     )
 
+    @classmethod
+    def of(cls, result: assessment.Assessment, threshold: float | None) -> Self:
+        """Returns the answer that tells of an assessor's result."""
+        values = {name: getattr(result, name) for name in cls.model_fields if name != "threshold"}
+        return cls(**values, threshold=threshold)
+
 
 class Refusal(BaseModel):
     """Why an upload was not assessed."""
 
-    status: Literal["unreadable", "too_large", "too_slow", "busy"] = Field(description="The cause")
+    status: Literal["unreadable", "too_large", "too_slow", "failed", "busy"] = Field(
+        description="The cause"
+    )
     accept: bool = Field(description="Always false")
-    detail: str = Field(description="The cause, in a sentence")
+    detail: str = Field(description="The cause, in a sentence for the programmer")
+    reasons: list[str] = Field(description="What the person can mend, if anything")
+    advice: list[str] = Field(description="For each reason, a sentence to show the person")
+    face_count: None = Field(description="Always null")
+    threshold: float | None = Field(description="As in an assessment")
 
 
 class Model(BaseModel):
@@ -64,6 +83,7 @@ class Model(BaseModel):
     aligner: str = Field(description="The face detector, and the way that faces are cropped")
     weights: str | None = Field(description="The SHA-256 of the scorer's weights")
     threshold: float | None = Field(description="The lowest score that is accepted")
+    rules: dict[str, float] = Field(description="The limits that a face must also keep to")
     reference: str | None = Field(
         description="The name of the set of faces that percentiles refer to"
     )
@@ -76,6 +96,9 @@ class Health(BaseModel):
     status: Literal["ok"] = Field(description="Always ok")
     model: Model = Field(description="What is being served")
     limits: dict[str, int] = Field(description="The limits on requests, by setting")
+    allowed_origins: list[str] = Field(
+        description="The sites whose pages may call the service, or embed its page"
+    )
     in_progress: int = Field(
         description="The number of images that are being assessed or are waiting"
     )
