@@ -17,12 +17,11 @@ from fiqa_lab.core.detection.face import Face
 from fiqa_lab.core.reasons import ADVICE, reasons_of
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data.dataset import Dataset
+from fiqa_lab.data.faults.training_faults import FaultSet
 from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.metrics.quantiles import QuantileRepair
-from fiqa_lab.models.shared import views
-from fiqa_lab.models.shared.costs import fault_costs, pose_costs
 from fiqa_lab.models.shared.face_table import FaceTable
-from fiqa_lab.models.swift_labels import nearness, ridge_regression
+from fiqa_lab.models.shared.nearness import nearness, ridge_regression
 from fiqa_lab.store import checkpoint
 
 QUICK = "recognizer=tiny", "model.epochs=1", "model.epoch_size=16", "model.batch_size=8"
@@ -53,26 +52,6 @@ def test_the_ridges_folds_are_those_of_separate_fits():
     torch.testing.assert_close(unseen[fold == 1], x[fold == 1] @ fit(fold != 1))
 
 
-def test_costs_are_those_that_were_put_in():
-    rng = np.random.default_rng(0)
-    strengths = rng.random((500, 2)) * (rng.random((500, 2)) < 0.6)
-    truth = np.c_[3 * strengths[:, 0], 5 * strengths[:, 1] ** 2]
-    assert fault_costs(strengths, truth.sum(1), np.ones(500, bool)) == pytest.approx(
-        truth, abs=1e-3
-    )
-
-    yaw = rng.uniform(0, 1.4, 500)
-    faces = np.zeros((500, 15))
-    faces[:, [5, 7, 11, 13]] = np.cos(yaw)[:, None] * [-20, 20, -15, 15]
-    faces[:, 9] = 20 * np.sin(yaw)
-    faces[:, 10] = 22
-    faces[:, [12, 14]] = 40
-    cost = 4 * (yaw - 0.5).clip(0, 0.8)
-    found = pose_costs(faces, rng.normal(0, 0.3, 500) - cost, np.ones(500, bool))
-    assert found == pytest.approx(cost, abs=0.2)
-    assert not pose_costs(np.zeros((9, 15)), rng.random(9), np.ones(9, bool)).any()
-
-
 @pytest.mark.parametrize("scale", [1, 6])
 def test_a_view_shows_the_same_face_at_any_size(scale, portraits, monkeypatch):
     photo = np.array(
@@ -93,7 +72,7 @@ def test_a_view_shows_the_same_face_at_any_size(scale, portraits, monkeypatch):
         ]
 
     assert not strengths[0].any() and strengths.any(0).all() and np.median(differences()) > 8
-    monkeypatch.setattr(views, "apply_faults", lambda part, *_: part)
+    monkeypatch.setattr(FaultSet, "apply", lambda _, part, *__: part)
     assert max(differences()) < 4
 
 
