@@ -284,6 +284,14 @@ def test_scorers_that_cannot_teach_are_replaced_or_get_no_command(files, build, 
     assert teacher.scorer.output_titles[0] == "components.HeadPoseYaw"
 
 
+def test_another_version_of_swift_is_retrained_with_reasons(files, build, as_printed):
+    words = "dataset.split=test", "recognizer=tiny", "scorer=swift_v2"
+    *_, (_, about) = build("eval", *DATA, *words)
+    system = SystemResults(stored(about | {"seed": 0}), "tiny", "native")
+    method = as_printed(build, retraining(system, "swift_v2", ["sex"]).command)[2]
+    assert "blur" in method.network.head.reasons
+
+
 @pytest.mark.parametrize("aligner", [(), ("aligner=native",)])
 def test_a_bundle_teaches_with_its_own_aligner(aligner, files, build, as_printed):
     shutil.copy(SAMPLES / "bundle/1.zip", files / "gate.zip")

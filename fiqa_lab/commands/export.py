@@ -66,7 +66,7 @@ class AllOutputs(nn.Module):
 
     Args:
         network: Returns the scores, ``[N]``, or a pair of those and the costs, ``[N, faults]``. A
-            cost is how much of the score one fault, such as blur, takes away.
+            cost says how serious one fault is, such as blur.
         has_costs: Whether it returns such a pair.
     """
 

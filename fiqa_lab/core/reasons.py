@@ -1,7 +1,9 @@
 """The reasons why a face's quality is poor, and the advice that goes with each.
 
 A reason is a fault, such as blur. Some scorers (quality methods) output a *cost* for each fault
-beside the quality score. A cost of 0.7 for blur means that blur lowered the score by about 0.7.
+beside the quality score. A cost says how serious the fault is, roughly in the score's unit. It is
+not the score that was lost: a fault that is plain to see has a high cost even if recognisers cope
+with it.
 """
 
 from collections.abc import Mapping
@@ -22,17 +24,17 @@ ADVICE = {
     "bright": "Move out of the glare, or turn off the flash.",
     "occlusion": "Uncover your eyes, nose and mouth: move any sunglasses, mask or hand away.",
     "pose": "Look straight at the camera, and hold it level with your eyes.",
-    "uneven_light": "Face the light, so that no part of your face is in shadow.",
+    "uneven_light": "Face the light, or step into the shade, so that your face is evenly lit.",
     "no_colour": "Send a photograph in colour, not in black and white or sepia.",
     "colour_cast": "Move away from coloured light, into daylight or white light.",
-    "filter": "Turn off any filters and effects, and send a photograph that is not edited.",
+    "filter": "Turn off any filters and effects, and send an unedited photograph.",
 }
 #: Every reason that a scorer can give. A new one goes at the end, as the cache stores flags in this
 #: order. A trained model gives only those that its head lists.
 REASONS = tuple(ADVICE)
 #: The start of the names of a scorer's costs: its output ``cost_blur`` is the cost of blur.
 COST_PREFIX = "cost_"
-#: The least cost that makes a fault a reason, in standard deviations of undamaged faces' scores.
+#: The least cost that makes a fault a reason.
 MIN_REASON_COST = 0.5
 
 # Judging the exposure of a face, by the grey levels (0 to 255) in the middle of its crop.

@@ -59,8 +59,8 @@ class ProbabilityHead(LinearHead):
 class ReasonHead(nn.Module):
     """The head of our quality method Swift, which gives a score and also says why a face is poor.
 
-    For each of its reasons, such as blur or noise, it predicts a cost: how much higher the score
-    would be without that fault.
+    For each of its reasons, such as blur or noise, it predicts a cost, which says how serious that
+    fault is.
 
     Args:
         reasons: The faults whose costs it predicts, from ``REASONS``. A checkpoint stores the list.

@@ -240,7 +240,7 @@ class ScoreAndCosts(nn.Module):
     """A module that gives a network's scores together with the faults that explain them.
 
     The network's head must be a ``ReasonHead``, which predicts a cost for each fault, such as blur:
-    how much higher the score would be without the fault.
+    a number that says how serious the fault is.
     """
 
     def __init__(self, network: Network) -> None:

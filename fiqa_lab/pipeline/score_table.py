@@ -128,8 +128,7 @@ def _further_outputs(scorer: Scorer) -> dict[str, str]:
     A column is usually named ``SCORER.OUTPUT``, after both the scorer and the output.
 
     The first output is left out, as it is the score. So are any *costs*, the outputs that say how
-    much a fault such as blur lowers the score. The column ``reasons`` names the main faults
-    instead.
+    serious a fault such as blur is. The column ``reasons`` names the main faults instead.
     """
     outputs = zip(scorer.output_titles[1:], scorer.output_names[1:], strict=True)
     return {column: name for column, name in outputs if name not in scorer.cost_names}

@@ -21,7 +21,7 @@ class KnownScorers:
         student_model: A model that learns to copy another scorer, which is called its teacher.
         student_backbone: That model's network, if it cannot fine-tune the recogniser's.
         never_teachers: The scorers that cannot rate new images, and so cannot teach.
-        retrainable: The scorers that are trained again, with ``train model=NAME``.
+        retrainable: For each scorer that is trained again and not copied, the model that trains it.
         replacement_model: The model to train in place of a scorer that cannot teach.
     """
 
@@ -30,7 +30,7 @@ class KnownScorers:
     student_model: str
     student_backbone: str
     never_teachers: list[str]
-    retrainable: list[str]
+    retrainable: dict[str, str]
     replacement_model: str
 
 

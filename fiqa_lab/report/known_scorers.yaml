@@ -42,8 +42,8 @@ student_model: diffiqa_r
 # That model fine-tunes the recogniser. For an ONNX file, or a plug-in that gives only embeddings,
 # it fine-tunes this network instead.
 student_backbone: resnet18.a1_in1k
-# These scorers are trained again by the model of the same name, as a copy would give no reasons.
-retrainable: [swift]
+# These scorers are trained again, each by the model beside it, as a copy would give no reasons.
+retrainable: {swift: swift, swift_open: swift, swift_v2: swift}
 # These scorers cannot rate the training images, so this model takes their place.
 never_teachers: [file]
 replacement_model: swift

@@ -143,12 +143,13 @@ def _add_model(words: CommandWords, use: ScorerUse, title: str) -> tuple[str, bo
         return known.replacement_model, False
     # A retrainable model simulates faults of its own, so it cannot learn from the study's.
     if kind in known.retrainable and not words.has_faults:
-        words.add(f"model={kind}")
+        model = known.retrainable[kind]
+        words.add(f"model={model}")
         if "weights" in entry["paths"]:
             words.add_path("model.start", entry["paths"]["weights"])
         words.add_part("recognizer", use["recognizer"])
         words.add_aligner(use["scorer_crop"])
-        return kind, True
+        return model, True
     only_component = {"only": title.removeprefix(f"{name}.")} if is_component else {}
     _add_student(words, use, only_component)
     return known.student_model, True

@@ -35,8 +35,8 @@ class Learned(Scorer):
     """Scores a face by running a trained network on it.
 
     A network whose last layers are a ``ReasonHead`` also says why a face is poor. The scorer then
-    has one more output for each of that head's reasons. For instance, ``cost_blur`` is how much
-    blur lowers the score.
+    has one more output for each of that head's reasons. For instance, ``cost_blur`` says how
+    serious the face's blur is.
 
     Args:
         weights: A checkpoint from ``train model=MODEL``, or the file that the method's authors

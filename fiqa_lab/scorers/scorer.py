@@ -179,9 +179,8 @@ class Scorer:
     A scorer can give further numbers besides its score, by listing them in ``output_names``. The
     ``score`` command writes each as a column, and a study evaluates each as if it were a scorer of
     its own, called ``SCORER.OUTPUT``. Outputs named ``cost_blur``, ``cost_pose`` and so on are
-    special. Each says how much score the face loses through one defect, such as blur. A study does
-    not evaluate these costs. If a cost is 0.5 or more, its defect is reported as a reason why the
-    face is poor.
+    special. Each says how serious one fault is, such as blur. A study does not evaluate these
+    costs. If a cost is 0.5 or more, its fault is reported as a reason why the face is poor.
 
     Attributes:
         size: The side of the square crops that it wants, in pixels.
@@ -247,7 +246,7 @@ class Scorer:
 
     @property
     def cost_names(self) -> list[str]:
-        """The names of the outputs, such as ``cost_blur``, that say what a fault costs a face."""
+        """The names of the outputs, such as ``cost_blur``, that say how serious a fault is."""
         return [
             COST_PREFIX + reason for reason in REASONS if COST_PREFIX + reason in self.output_names
         ]

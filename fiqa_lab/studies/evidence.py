@@ -181,8 +181,8 @@ def ratings_of(
     Two kinds of output cannot rank faces by quality, and so get no rating:
 
     - Those that the scorer lists as ``unranked``, where higher does not mean better.
-    - *Costs*, which say how much each fault, such as blur, lowers the score. They are turned into
-      the ``reasons`` of the first rating.
+    - *Costs*, which say how serious each fault is, such as blur. They are turned into the
+      ``reasons`` of the first rating.
 
     Args:
         scores_by_title: All the scorer's outputs, in the order of its ``output_names``.
