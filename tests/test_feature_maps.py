@@ -9,6 +9,7 @@ from torch import nn
 
 import fiqa_lab
 from fiqa_lab.models.shared.settings import Architecture
+from fiqa_lab.models.shared.unpooled import with_unpooled_maps
 from fiqa_lab.models.start import starting_network
 from fiqa_lab.nets.engine import Engine, to_onnx
 from fiqa_lab.nets.network import Network, cut_before_pooling
@@ -98,3 +99,12 @@ def test_a_head_on_an_onnx_recogniser_gets_the_map(backbone, map_shape):
     assert recognizer.network.widths()[0] == map_shape[0]
     torch.testing.assert_close(embeddings, recognizer.network(faces))
     torch.testing.assert_close(Engine(stored, 64)(faces)[0], stored(faces))  # Scoring exports it.
+
+
+def test_a_recogniser_gives_swifts_labeller_its_unpooled_map():
+    pooling = Recognizer(Network({"name": "edgeface"}, {"size": 112}).eval())
+    faces = torch.rand(2, 3, 112, 112, generator=torch.manual_seed(0)) * 255
+    pooled, embeddings = pooling.embed(faces)
+    maps, same_embeddings = with_unpooled_maps(pooling).embed(faces)
+    assert maps[0].numel() == 9 * pooled[0].numel()
+    torch.testing.assert_close(same_embeddings, embeddings)

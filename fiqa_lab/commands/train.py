@@ -41,7 +41,6 @@ from fiqa_lab.models.model import AS_RECOGNIZER, Model
 from fiqa_lab.models.shared.face_table import in_parts
 from fiqa_lab.models.shared.influences import influences_on
 from fiqa_lab.models.shared.method import Method
-from fiqa_lab.models.shared.preparation import require_trainable
 from fiqa_lab.models.shared.saving import (
     TRAINING_FIGURES,
     count_leaked_images,
@@ -74,10 +73,7 @@ def run(cfg: DictConfig, options: TrainOptions) -> bool:
     builder = Builder(cfg)
     dataset = training_dataset(builder)
     method = build_method(builder, dataset.aligner)
-    # Fail early if the data set does not suit the method. To equalise its labels across, say, sex,
-    # the method needs that column.
-    options_with_groups = method.with_equalized_groups(dataset, options)
-    require_trainable(dataset, method.needs, options_with_groups)
+    method.check_dataset(dataset, options)
     # ``training`` identifies this very run. ``recipe`` leaves out the seed, so that models which
     # differ only in their seed can later be recognised as repeats of one experiment.
     training, recipe = describe_training(builder, dataset, method)
@@ -330,6 +326,11 @@ def model_cautions(saved: dict[str, Any], model_class: type[Model]) -> Iterator[
             "Nobody was held out, so nothing shows yet that this model works on new faces. Measure "
             "it on other people with 'eval'. To validate during training, hold some people out, "
             "as with validation.people=0.05."
+        )
+    elif saved.get("reference") and "auc_n" not in saved["held_out"]:  # Only scorers have one.
+        yield (
+            "No held-out person has two images, so nothing shows yet that this model's scores "
+            "predict a recogniser's errors. Measure that with 'eval', on people who have several."
         )
     own_failure = _own_failure(saved, model_class)
     if own_failure:

@@ -59,6 +59,8 @@ WholeFromOne = Annotated[int, _number("a whole number from 1", lambda x: x >= 1)
 WholeFromTwo = Annotated[int, _number("a whole number from 2", lambda x: x >= 2)]
 Share = Annotated[float, _number("a share between 0 and 1", lambda x: 0 < x < 1)]
 ShareUpToOne = Annotated[float, _number("a share above 0 and up to 1", lambda x: 0 < x <= 1)]
+Proportion = Annotated[float, _number("a share from 0 to 1", lambda x: 0 <= x <= 1)]
+NonNegative = Annotated[float, _number("a number from 0", lambda x: 0 <= x < math.inf)]
 Positive = Annotated[float, _number("a number above 0", lambda x: x > 0)]
 Seconds = Annotated[float, _number("seconds from 0", lambda x: x >= 0)]
 Gigabytes = Annotated[float, _number("a number of gigabytes from 0", lambda x: x >= 0)]

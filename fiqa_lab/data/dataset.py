@@ -24,8 +24,8 @@ from fiqa_lab.errors import UserError
 ImageReader = Callable[[str], bytes]
 #: A table of people's attributes. If a data set's root folder has it, it is read automatically.
 IDENTITIES_FILE = "identities.csv"
-#: Ends the note on a table of images that does not name their people.
-NO_IDENTITIES_NOTE = "has no identity column, so each image is taken as one person."
+#: Ends the note on a table or folder of images that does not name their people.
+NO_IDENTITIES_NOTE = "so each image is taken as one person."
 
 
 @dataclass

@@ -106,7 +106,7 @@ def join_attributes(dataset: Dataset, path: Path) -> Dataset:
         note = f"Rows of {path.name} that match nothing: {len(unmatched):,}."
         notes.append(with_names(note, unmatched))
     if len(unlabelled):
-        note = f"Without a row in {path.name}, so in no group: {len(unlabelled):,}."
+        note = f"Without a row in {path.name}, so its columns are unknown: {len(unlabelled):,}."
         notes.append(with_names(note, unlabelled))
 
     labels_by_key = table.cells.drop(columns=key).set_index(file_keys)

@@ -66,6 +66,9 @@ LABEL_TOLERANCE = 1e-3
 UNUSED_RECOGNIZER = Difference(
     "release 0.3.0 recorded a recogniser, which is not used now", WEIGHTS
 )
+#: Since 0.3.0, these two classes give other views, labels and outputs, even with the same settings.
+CHANGED_CLASSES = ("fiqa_lab.models.swift.Swift", "fiqa_lab.models.swift_labels.SwiftLabeller")
+CHANGED_RECIPE = Difference("Swift was trained in another way up to release 0.3.0", CODE)
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,7 @@ def load_killed(path: Path, now: TrainingRun) -> KilledRun:
     if version == FORMAT:
         differences = _record_differences(state["record"], now)
     else:
-        differences = _changed_settings(state["config"], now)
+        differences = _changed_recipe(state["config"]) or _changed_settings(state["config"], now)
         if version == 1:
             labels = path.parents[1] / "labels.csv"
         elif not differences:  # otherwise the hashes differ anyway, and would add nothing
@@ -208,9 +211,9 @@ def _differences_from_0_3_0(
     """
     has_config = config_file.exists()
     config = yaml.safe_load(config_file.read_bytes()) if has_config else now.config
-    changed_settings = _changed_settings(config, now)
-    if changed_settings:
-        return changed_settings
+    changes = _changed_recipe(config) or _changed_settings(config, now)
+    if changes:
+        return changes
     if provenance["dataset_hash"] != now.record.data:
         return [OTHER_DATA]
     if not now.recognizers:
@@ -294,6 +297,13 @@ def _hashed_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     }
     settings = released.recorded_settings({**config, "model": _hashed_model_settings(config)})
     return {key: value for key, value in settings.items() if not is_added_key(key)} | trainer
+
+
+def _changed_recipe(stored_config: Mapping[str, Any]) -> list[Difference]:
+    """Returns a difference if the config names one of ``CHANGED_CLASSES``, and else none."""
+    settings = flatten_settings(_model_settings(stored_config))
+    classes = [settings.get(key) for key in ("_target_", "labeller", "labeller._target_")]
+    return [CHANGED_RECIPE] if any(name in CHANGED_CLASSES for name in classes) else []
 
 
 def _changed_settings(stored_config: Mapping[str, Any], now: TrainingRun) -> list[Difference]:

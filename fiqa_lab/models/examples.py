@@ -194,6 +194,15 @@ class Examples:
         return self.read_only.protect("fault_strengths", self.crops.table.fault_strengths)
 
     @property
+    def fault_grades(self) -> np.ndarray:
+        """The grade of each real fault in each image, not counting views, ``[images, reasons]``.
+
+        They come from the data set's columns such as ``fault_blur``, and are in the order of
+        ``REASONS``. A grade is from 0 (absent) to 3 (severe), or -1 if it is unknown.
+        """
+        return self.read_only.protect("fault_grades", self.crops.table.fault_grades)
+
+    @property
     def dataset(self) -> Dataset:
         """The same N rows as one ``Dataset``, on which a scorer can be run."""
         return self.crops.table.dataset

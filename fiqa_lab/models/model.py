@@ -140,6 +140,8 @@ class Model(LightningModule):
         reads_embeddings: A class attribute that only saves time. Faces are normally embedded when
             their embeddings are first read. With ``True``, that is done while the faces are found,
             and is shared among all the GPUs.
+        reads_fault_grades: A class attribute that only saves time. With ``True``, a wrong cell in
+            a column such as ``fault_blur`` is refused before any image is read.
         view_faults: A class attribute with the simulated faults that ``model.views`` draws from.
     """
 
@@ -153,6 +155,7 @@ class Model(LightningModule):
     needs_recognizer = True
     needs_identities = True
     reads_embeddings = False
+    reads_fault_grades = False
     view_faults: FaultSet = STANDARD_FAULTS
 
     def __init__(self, inputs: ModelInputs) -> None:

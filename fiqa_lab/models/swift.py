@@ -31,6 +31,7 @@ from scipy.special import expit
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fiqa_lab.config.options import NonNegative, Proportion
 from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.core.warp import warp
 from fiqa_lab.data.faults.everyday_faults import EVERYDAY_FAULTS
@@ -43,7 +44,7 @@ from fiqa_lab.models.model import ModelInputs
 from fiqa_lab.models.regressor import Loss, Regressor
 from fiqa_lab.models.shared import appearance
 from fiqa_lab.models.shared.costs import POSE, ReasonCosts
-from fiqa_lab.models.shared.grades import CLEAR, fault_grades, grade_notes
+from fiqa_lab.models.shared.grades import CLEAR, grade_notes
 from fiqa_lab.models.shared.misalign import jittered_matrix
 from fiqa_lab.nets.heads import ReasonHead
 from fiqa_lab.pipeline.disk_array import row_blocks, stacked
@@ -67,7 +68,6 @@ DIMMED_STOPS = -0.7
 #: EdgeFace's embeddings is worth over the first two stops.
 DROP_PER_STOP = 0.08
 DARK = REASONS.index("dark")
-
 
 #: What a crop shows beyond the photograph's edge is drawn from these. Were it always black, a model
 #: that learns from tightly cropped photographs would never see a face that fills its crop.
@@ -137,21 +137,22 @@ class Swift(Regressor):
     # These shared settings for augmentation do not apply, as the method ``sample`` does its own.
     ignores = ("mirror", "degrade")
     view_faults = EVERYDAY_FAULTS
-    needs_identities = False
+    needs_identities = False  # Its labeller can learn from teachers instead.
+    reads_fault_grades = True
 
     def __init__(
         self,
         inputs: ModelInputs,
         loss: Loss,
         standardise: bool,
-        clean_share: float,
-        focus: float,
-        reasons: float,
-        imitation: float,
-        clear_cost: float = 0.0,
-        other_skin: float = 0.0,
-        other_background: float = 0.0,
-        other_exposure: float = 0.0,
+        clean_share: Proportion,
+        focus: NonNegative,
+        reasons: NonNegative,
+        imitation: NonNegative,
+        clear_cost: NonNegative = 0.0,
+        other_skin: Proportion = 0.0,
+        other_background: Proportion = 0.0,
+        other_exposure: Proportion = 0.0,
     ) -> None:
         super().__init__(inputs, loss, standardise)
         self.reasons_weight = reasons
@@ -165,7 +166,7 @@ class Swift(Regressor):
         self.other_skin = other_skin
         self.other_background = other_background
         self.other_exposure = other_exposure
-        examples.notes += grade_notes(examples.crops.table.images.images)
+        examples.notes += grade_notes(examples.crops.table.images.images, examples.fault_grades)
 
         self.imitation_targets = _principal_components(examples)
         feature_map_size, _ = self.network.widths()
@@ -187,7 +188,7 @@ class Swift(Regressor):
         if views_per_image:
             view_share = (1 - clean_share) / views_per_image
             weights *= np.where(self.examples.clean, clean_share, view_share)
-        has_rare_fault = (fault_grades(self.examples)[:, RARE_REASONS] >= CLEAR).any(1)
+        has_rare_fault = (self.examples.fault_grades[:, RARE_REASONS] >= CLEAR).any(1)
         weights[np.flatnonzero(has_rare_fault)] *= RARE_WEIGHT  # The images are the first rows.
         return weights
 

@@ -13,8 +13,8 @@ The method is our own. It takes any number of recognisers and teachers, and has 
 
        judgement = prediction + own_share * (measured - prediction)
 
-2. The teachers' scores are standardised and mixed in, with the weight ``teachers_share``. If nobody
-   has several images, the teachers alone decide.
+2. The teachers' scores are standardised and mixed in, with the weight ``teachers_share``. If hardly
+   anybody has several images, the teachers alone decide.
 3. A view gets its image's label, lowered by how far the damage moved the embeddings.
 4. The labels are standardised, and the very low ones are pulled up towards the rest.
 5. What follows from how dark the skin appears is taken out (see ``shared/skin_level.py``).
@@ -27,20 +27,25 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from fiqa_lab.config.options import Positive
+from fiqa_lab.config.options import NonNegative, Positive, Proportion
+from fiqa_lab.data.dataset import NO_IDENTITIES_NOTE, Dataset
 from fiqa_lab.data.pairs import draw_per_person
 from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.comparisons import cosines
 from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.shared.costs import sampled_rows
-from fiqa_lab.models.shared.grades import CLEAR, fault_grades
-from fiqa_lab.models.shared.nearness import nearness, predict_nearness
+from fiqa_lab.models.shared.grades import CLEAR
+from fiqa_lab.models.shared.nearness import likeness_of_mates, nearness, predict_nearness
 from fiqa_lab.models.shared.skin_level import skin_level_trend
 from fiqa_lab.pipeline.disk_array import row_blocks
 
 MAX_FITTED_PER_PERSON = 25  # the most images of one person that the regression is fitted to
 #: Nearness is learnt only if this many training people have two or more images.
 FEWEST_PEOPLE_WITH_MATES = 2
+#: If there are teachers, those people must also have this many images, or half of all the images.
+FEWEST_IMAGES_WITH_MATES = 1000
+#: Images with less ``likeness_of_mates`` than this are not labelled by person, but in another way.
+LEAST_LIKENESS = 0.1
 COMPRESSION_SCALE = 5  # labels below about -5 are compressed logarithmically
 TEACHER_VIEWS = 5000  # how many views the teachers score, to show what damage costs
 
@@ -90,27 +95,34 @@ class SwiftLabeller:
     """
 
     ridge: Positive
-    own_share: float
+    own_share: Proportion
     first_weight: Positive
-    teachers_share: float = 0.0
-    ignore_skin_level: float = 0.0
+    teachers_share: Proportion = 0.0
+    ignore_skin_level: NonNegative = 0.0
     teachers: Sequence[Teacher] = ()
     combines_recognizers = True  # so it is called once, and not once for each recogniser
     reads_embeddings = True
+
+    def check_dataset(self, dataset: Dataset) -> None:
+        """Raises ``UserError`` if there is no teacher, and too few people have several images."""
+        people_with_mates = np.sum(np.bincount(dataset.person_numbers()) > 1)
+        if not self.teachers and people_with_mates < FEWEST_PEOPLE_WITH_MATES:
+            raise _nothing_to_learn_from(dataset.notes)
 
     def __call__(self, examples: Examples) -> np.ndarray:
         """Returns each row's label, ``[N]``, by the five steps in the module's docstring.
 
         Raises:
-            UserError: If there is neither a teacher, nor are there people with several images.
+            UserError: If there is neither a teacher, nor are there people with several images. Also
+                if the people seem to be no people, or a teacher's scores do not vary.
         """
         is_reference = _reference_images(examples)
-        with_mates = examples.person[examples.has_mate & ~examples.held_out]
-        if len(np.unique(with_mates)) >= FEWEST_PEOPLE_WITH_MATES:
+        if self._has_enough_mates(examples):
+            _require_real_people(examples)
             judged = self._judged_by_recognizers(examples, is_reference)
             if self.teachers:
                 taught = self._judged_by_teachers(examples, is_reference, views=0).of_images
-                # An image that a teacher fails on keeps the recognisers' judgement.
+                # An image that every teacher fails on keeps the recognisers' judgement.
                 shift = self.teachers_share * np.nan_to_num(taught - judged.of_images)
                 judged = judged._replace(of_images=judged.of_images + shift)
         elif self.teachers:
@@ -120,10 +132,7 @@ class SwiftLabeller:
             )
             judged = self._judged_by_teachers(examples, is_reference, views=TEACHER_VIEWS)
         else:
-            raise UserError(
-                "Swift learns from people with two or more usable images, and these have too few. "
-                "Label the images by person, or name a teacher, as in scorer=lightqnet."
-            )
+            raise _nothing_to_learn_from(examples.notes)
         # ``source`` is the row of the original image that each row shows.
         labels = judged.of_images[examples.source] - _drops_of_views(examples, judged)
         labels = compress_low_labels(_standardiser(judged.of_images[is_reference])(labels))
@@ -131,6 +140,15 @@ class SwiftLabeller:
             trend = skin_level_trend(examples, labels[examples.clean])
             labels -= self.ignore_skin_level * (trend - trend[is_reference].mean())[examples.source]
         return labels
+
+    def _has_enough_mates(self, examples: Examples) -> bool:
+        """Returns whether enough training people have several images to learn nearness from."""
+        is_training_image = examples.clean & ~examples.held_out
+        people = examples.person[is_training_image & examples.has_mate]  # one for each such image
+        fewest_images = min(FEWEST_IMAGES_WITH_MATES, is_training_image.sum() / 2)
+        if self.teachers and len(people) < fewest_images:
+            return False
+        return len(np.unique(people)) >= FEWEST_PEOPLE_WITH_MATES
 
     def _judged_by_recognizers(self, examples: Examples, is_reference: np.ndarray) -> _Judgement:
         """Judges the faces by their nearness to their people's other images."""
@@ -165,26 +183,80 @@ class SwiftLabeller:
     def _judged_by_teachers(
         self, examples: Examples, is_reference: np.ndarray, views: int
     ) -> _Judgement:
-        """Judges the images, and up to so many views, by the teachers' mean standardised score."""
+        """Judges the images, and up to so many views, by the teachers' mean standardised score.
+
+        The mean is over those teachers that give the face a score, and is NaN if none does.
+        """
         view_rows = sampled_rows(examples, ~examples.held_out & ~examples.clean, views)
         is_scored = examples.clean.copy()
         is_scored[view_rows] = True
         total = np.zeros(len(examples))
+        count = np.zeros(len(examples), np.int16)
         for teacher in self.teachers:
-            scores = examples.scores(teacher, is_scored)
-            standardised = _standardiser(scores[examples.clean][is_reference])
-            total += compress_low_labels(standardised(scores))
-        mean = total / len(self.teachers)
+            scores = _standardised_scores(examples, teacher, is_scored, is_reference)
+            total += np.nan_to_num(scores)
+            count += np.isfinite(scores)
+        mean = total / np.where(count > 0, count, np.nan)
         drops = mean[examples.source[view_rows]] - mean[view_rows]
         is_known = np.isfinite(drops)
         return _Judgement(mean[examples.clean], view_rows[is_known], drops[is_known])
+
+
+def _nothing_to_learn_from(notes: list[str]) -> UserError:
+    """Returns the error for a run without teachers or mates, with any note on the cause of that."""
+    causes = [note for note in notes if note.endswith(NO_IDENTITIES_NOTE)]
+    problem = (
+        "Swift learns from people with two or more usable images, and there are too few of those. "
+        "Label the images by person, or name a teacher, as in scorer=lightqnet."
+    )
+    return UserError("\n".join([problem, *causes]))
+
+
+def _require_real_people(examples: Examples) -> None:
+    """Raises ``UserError`` if a data set's "people" are something else, such as folders by year."""
+    for number in np.unique(examples.dataset_number[examples.clean]):
+        rows = np.flatnonzero(examples.clean & (examples.dataset_number == number))
+        if likeness_of_mates(examples.unit, examples.person, rows) < LEAST_LIKENESS:
+            where = f" in {examples.dataset_names[number]}" if examples.dataset_names else ""
+            raise UserError(
+                f"To {examples.recognizer.name}, the images of one person{where} are hardly more "
+                "alike than those of different people, so Swift cannot learn from comparing them.\n"
+                "If the folders or identities are not people, list the images in a table without "
+                "an identity column (dataset=table), and name a teacher, as in scorer=lightqnet. "
+                "If they are people, check the recogniser's settings and the aligner."
+            )
+
+
+def _standardised_scores(
+    examples: Examples, teacher: Teacher, is_scored: np.ndarray, is_reference: np.ndarray
+) -> np.ndarray:
+    """Returns a teacher's scores of the marked rows on the labels' scale, and else NaN, ``[N]``.
+
+    Raises:
+        UserError: If its scores of the reference images do not vary.
+    """
+    name = teacher.scorer.name
+    scores = examples.scores(teacher, is_scored)
+    of_images = scores[examples.clean]
+    reference = of_images[is_reference & np.isfinite(of_images)]
+    if not len(reference) or not np.ptp(reference):
+        raise UserError(
+            f"The teacher {name} gives these images no scores that differ, so there is nothing to "
+            "learn from it."
+        )
+    failures = np.isnan(of_images).sum()
+    if failures:
+        examples.notes.append(
+            f"The teacher {name} gives no score to {failures:,} of the {len(of_images):,} images."
+        )
+    return compress_low_labels(_standardiser(reference)(scores))
 
 
 def _reference_images(examples: Examples) -> np.ndarray:
     """Returns a mask of the images that set the labels' scale, ``[images]``."""
     dataset_number = examples.dataset_number[examples.clean]
     in_first_dataset = dataset_number == dataset_number.min()
-    is_sound = in_first_dataset & (fault_grades(examples) < CLEAR).all(1)
+    is_sound = in_first_dataset & (examples.fault_grades < CLEAR).all(1)
     return is_sound if is_sound.sum() > 1 else in_first_dataset
 
 

@@ -15,7 +15,14 @@ from pathlib import Path
 import pandas as pd
 
 from fiqa_lab.core.media.folders import list_folder
-from fiqa_lab.data.dataset import USUAL_READING, Dataset, FolderReader, ReadOptions, existing_path
+from fiqa_lab.data.dataset import (
+    NO_IDENTITIES_NOTE,
+    USUAL_READING,
+    Dataset,
+    FolderReader,
+    ReadOptions,
+    existing_path,
+)
 from fiqa_lab.data.matching import SPLIT_FOLDERS
 from fiqa_lab.data.readers.shared import PAIR_LIST_HINT
 from fiqa_lab.errors import UserError, first_few
@@ -25,7 +32,7 @@ def read(root: str | None, read_options: ReadOptions = USUAL_READING) -> Dataset
     """Returns the images below ``root``, each labelled with the name of its person's folder.
 
     If the command needs no identities, any folder of images will do. The data set then has
-    identities only if the folder is laid out by person.
+    identities only if the folder is laid out by person, and otherwise a note that says why not.
 
     Raises:
         UserError: If identities are needed, and the folder is not laid out by person.
@@ -33,12 +40,15 @@ def read(root: str | None, read_options: ReadOptions = USUAL_READING) -> Dataset
     folder = existing_path(root, "dataset.root", "a folder that holds one folder per person")
     listing = list_folder(folder)
     images = pd.DataFrame({"image": listing.images})
+    notes = list(listing.notes)
     try:
         images["identity"] = _identities(folder, listing.images)
-    except UserError:
+    except UserError as error:
         if read_options.needs_identities:
             raise
-    return Dataset(images, FolderReader(folder), root=folder, notes=listing.notes)
+        cause, _, _ = str(error).partition("\n")  # The later lines give advice.
+        notes.append(f"{cause} It is not laid out by person, {NO_IDENTITIES_NOTE}")
+    return Dataset(images, FolderReader(folder), root=folder, notes=notes)
 
 
 def _identities(folder: Path, names: list[str]) -> list[str]:

@@ -59,7 +59,7 @@ def read(path: str | None, root: str | None = None) -> Dataset:
         for name in table.cells:
             if re.search(IDENTITY_LOOKALIKE, name):
                 raise UserError(f"{file} has no column identity. If '{name}' is that, rename it.")
-        notes.append(f"{file.name} {NO_IDENTITIES_NOTE}")
+        notes.append(f"{file.name} has no identity column, {NO_IDENTITIES_NOTE}")
         identities = names
     images = table.cells.assign(image=names, identity=identities)
     table.require_unique(images["image"], "image")

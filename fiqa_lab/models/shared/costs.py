@@ -18,7 +18,7 @@ from scipy.optimize import nnls
 
 from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.models.examples import Examples
-from fiqa_lab.models.shared.grades import CLEAR, MILD, SEVERE, UNKNOWN, fault_grades
+from fiqa_lab.models.shared.grades import CLEAR, MILD, SEVERE, UNKNOWN, are_graded
 from fiqa_lab.pipeline.disk_array import row_blocks
 
 # A pose is a turn (left or right) and a nod (up or down). Its cost is a weighted sum of ramps, each
@@ -149,11 +149,11 @@ def real_costs(examples: Examples, labels: np.ndarray) -> np.ndarray:
     Graded and ungraded images are fitted apart, since the faults of the latter are unknown, and not
     absent. The people who are held out for validation are not fitted to.
     """
-    grades = fault_grades(examples)
+    grades = examples.fault_grades
     images = slice(len(grades))  # The images come before their views.
     faces = examples.crops.table.faces
     fit_on = ~examples.held_out[images] & np.isfinite(labels[images])
-    is_graded = (grades != UNKNOWN).any(1)
+    is_graded = are_graded(grades)
     costs = np.zeros(grades.shape, "f4")
     for part in (is_graded, ~is_graded):
         fitted = sampled_rows(examples, fit_on[part])
@@ -207,7 +207,7 @@ class ReasonCosts:
         self._examples = examples
         self._labels = labels
         self._table = examples.crops.table
-        self._grades = fault_grades(examples)
+        self._grades = examples.fault_grades
         self._typical = real_costs(examples, labels)
         self._least = np.where(np.isin(REASONS, OFTEN_HARMLESS), 0, clear_cost)
         self._reason_of_fault = [REASONS.index(name) for name in self._table.faults.faults]

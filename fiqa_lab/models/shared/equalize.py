@@ -28,7 +28,7 @@ from fiqa_lab.errors import UserError
 from fiqa_lab.metrics.quantiles import QuantileRepair
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.shared.costs import real_costs
-from fiqa_lab.models.shared.grades import UNKNOWN, fault_grades
+from fiqa_lab.models.shared.grades import are_graded
 
 FEWEST_PEOPLE_TO_REPAIR = 10  # in a group; a smaller group keeps its labels
 #: With several attributes, each is repaired in turn, and the whole round is done this many times.
@@ -74,11 +74,17 @@ class Equalizer:
         # shift. If the original has no label (NaN), a copy starts from its own label.
         original_labels = labels[examples.source]  # ``source`` is the row of each row's original
         before = np.where(np.isfinite(original_labels), original_labels, labels)
-        is_graded = (fault_grades(examples) != UNKNOWN).any(1)
+        is_graded = are_graded(examples.fault_grades)
         if is_graded.any():
             set_aside = np.where(is_graded, real_costs(examples, labels).sum(1), 0)
             before += set_aside[examples.source]
         fit_on = {column: _rows_to_fit(examples, labels, column) for column in self.columns}
+        if is_graded.any():
+            examples.notes.append(
+                f"The {is_graded.sum():,} graded images are equalised among those of like pose and "
+                "faults. So a group whose photographs have more faults keeps lower labels, and may "
+                "be rejected more often."
+            )
 
         after = before.copy()
         rounds = ROUNDS if len(fit_on) > 1 else 1

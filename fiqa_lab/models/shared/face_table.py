@@ -15,6 +15,7 @@ from fiqa_lab.core.detection.face import ROW_LENGTH
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.faults.training_faults import STANDARD_FAULTS, FaultSet
+from fiqa_lab.models.shared.grades import grades_in
 from fiqa_lab.models.shared.views import ViewDegradation
 from fiqa_lab.pipeline.photos import Photos
 
@@ -132,6 +133,11 @@ class FaceTable:
         """The ``strengths`` of all the rows, ``[N, faults]``."""
         row_type = np.dtype((float, len(self.faults.faults)))
         return np.fromiter(map(self.strengths, range(len(self))), row_type, len(self))
+
+    @cached_property
+    def fault_grades(self) -> np.ndarray:
+        """The grades of the images' real faults (see ``grades.py``), ``[images, reasons]``."""
+        return grades_in(self.images.images)
 
     @cached_property
     def rows_hash(self) -> bytes:

@@ -31,8 +31,9 @@ from fiqa_lab.models.examples import Examples, Teacher
 from fiqa_lab.models.model import Model, ModelInputs
 from fiqa_lab.models.shared.embedding import UnusableEmbeddingError
 from fiqa_lab.models.shared.equalize import Equalizer
+from fiqa_lab.models.shared.grades import grades_in
 from fiqa_lab.models.shared.kept_labels import KeptLabels
-from fiqa_lab.models.shared.preparation import DataNeeds, prepare_examples
+from fiqa_lab.models.shared.preparation import DataNeeds, prepare_examples, require_trainable
 from fiqa_lab.models.shared.settings import Architecture, Sampling, Schedule
 from fiqa_lab.nets.network import Network
 from fiqa_lab.process.memory import release_freed_memory
@@ -47,7 +48,8 @@ LARGE_TABLE_ROWS = 10_000
 #: Returns a label for each example: higher is better, and NaN means no label. A labeller is
 #: normally called once for each recogniser, with that recogniser's vectors. But it is called once
 #: in all if it uses a teacher, or has the attribute ``combines_recognizers = True``. With the
-#: attribute ``reads_embeddings = True``, it says what a ``Model`` says by that attribute.
+#: attribute ``reads_embeddings = True``, it says what a ``Model`` says by that attribute. If it
+#: has a method ``check_dataset(dataset)``, that may refuse the data before any image is read.
 Labeller = Callable[[Examples], ArrayLike]
 
 
@@ -121,6 +123,16 @@ class Method:
     @property
     def _has_users_labeller(self) -> bool:
         return not all(is_fiqa_labs(_unwrapped(labeller)) for labeller in self.labellers)
+
+    def check_dataset(self, dataset: Dataset, options: TrainOptions) -> None:
+        """Raises ``UserError`` if a data set does not suit the method, without reading an image."""
+        require_trainable(dataset, self.needs, self.with_equalized_groups(dataset, options))
+        if self.model_class.reads_fault_grades or self.equalizer.columns:
+            grades_in(dataset.images)  # It is called only for its errors.
+        for labeller in self.labellers:
+            if hasattr(labeller, "check_dataset"):
+                with running_users_code("The labeller's method check_dataset"):
+                    labeller.check_dataset(dataset)
 
     def model_for(
         self, dataset: Dataset, options: TrainOptions, kept: KeptLabels | None = None

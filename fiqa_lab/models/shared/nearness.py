@@ -10,12 +10,14 @@ of an image with simulated damage.
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
+from fiqa_lab.metrics.comparisons import cosines
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.shared.unpooled import with_unpooled_maps
 from fiqa_lab.nets.engine import to_tensor
@@ -26,6 +28,7 @@ MAX_FITTED_IMAGES = 8000  # the ridge regression's memory grows with the square 
 FOLDS = 5  # into which the people are divided for cross-validation
 MIN_MEAN_SIMILARITY = 0.05  # keeps ``nearness`` from dividing by nearly 0
 FEATURE_BATCH_SIZE = 32  # faces
+MAX_COMPARED_PAIRS = 20_000  # by ``likeness_of_mates``
 
 
 def nearness(unit: np.ndarray, person: np.ndarray, source: np.ndarray) -> np.ndarray:
@@ -47,18 +50,42 @@ def nearness(unit: np.ndarray, person: np.ndarray, source: np.ndarray) -> np.nda
         source: The row of the undegraded image that each row shows, ``[N]``.
     """
     clean = source == np.arange(len(source))  # an original image is its own source
-    sums = sums_by_group(unit, np.where(clean, person, -1), person.max() + 1)  # [people, D]
     image_counts = np.bincount(person[clean])
-    other_counts = np.where(image_counts > 1, image_counts - 1, np.nan)[person]
+    # Only people with several images get a sum of their embeddings, as there may be millions of
+    # others. Those all have the place -1, where the sum stays 0.
+    has_mates = image_counts > 1
+    place = np.where(has_mates, has_mates.cumsum() - 1, -1)[person]
+    sums = sums_by_group(unit, np.where(clean, place, -1), has_mates.sum() + 1)
+    other_counts = np.where(has_mates, image_counts - 1, np.nan)[person]
     # Each row's mean similarity to its person's other images, [N]: the 0.4 of the example.
     row_similarity = np.empty(len(unit))
     for rows in row_blocks(len(unit)):
         # A view is not compared with its own original.
-        sum_of_others = sums[person[rows]] - unit[source[rows]]
+        sum_of_others = sums[place[rows]] - unit[source[rows]]
         row_similarity[rows] = np.einsum("ij,ij->i", unit[rows], sum_of_others) / other_counts[rows]
     # The mean of that over each person's original images, [people]: the 0.64 of the example.
     person_similarity = np.bincount(person[clean], row_similarity[clean]) / image_counts
     return row_similarity / np.sqrt(person_similarity.clip(MIN_MEAN_SIMILARITY))[person]
+
+
+def likeness_of_mates(unit: np.ndarray, person: np.ndarray, rows: np.ndarray) -> float:
+    """Returns how alike one person's images are: 0 if as alike as strangers', and 1 if the same.
+
+    It is measured on random pairs of ``rows``, and is NaN unless they show two people or more, one
+    of them twice. The other arguments are those of ``nearness``.
+    """
+    shuffled = np.random.default_rng(0).permutation(rows)
+    by_person = shuffled[np.argsort(person[shuffled], kind="stable")]
+
+    def mean_cosine(ordered: np.ndarray, are_mates: bool) -> float:
+        """Compares neighbours in that order that show the same person, or else different people."""
+        first = ordered[:-1]
+        second = ordered[1:]
+        pairs = np.flatnonzero((person[first] == person[second]) == are_mates)[:MAX_COMPARED_PAIRS]
+        return cosines(unit, first[pairs], second[pairs]).mean() if len(pairs) else np.nan
+
+    of_strangers = mean_cosine(shuffled, are_mates=False)
+    return float((mean_cosine(by_person, are_mates=True) - of_strangers) / (1 - of_strangers))
 
 
 def ridge_regression(
@@ -78,9 +105,11 @@ def ridge_regression(
     Returns:
         The weights, ``[F]``, and each row's prediction by a fit to the other folds alone, ``[N]``.
     """
-    kernel = features @ features.T
-    penalty = strength * kernel.diagonal().mean() * torch.eye(len(kernel))
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + penalty))
+    # One name holds each of these large matrices in turn, so that the one before it is freed.
+    matrix = features @ features.T
+    matrix.diagonal().add_(strength * matrix.diagonal().mean())
+    matrix = torch.linalg.cholesky(matrix)
+    inverse = torch.cholesky_inverse(matrix, out=matrix)
     dual_weights = inverse @ labels
     cross_validated = labels.clone()
     for number in fold.unique():
@@ -139,7 +168,7 @@ def _regress_on_feature_maps(
         Its prediction for every undegraded image, and its cross-validated prediction for each
         of ``fitted_rows``.
     """
-    maps = torch.cat(list(_feature_maps(examples, fitted_rows)))
+    maps = _stacked(_feature_maps(examples, fitted_rows), len(fitted_rows))
     mean_map = maps.mean(0)
     maps -= mean_map
     weights, cross_validated = ridge_regression(maps, centred_target, fold, ridge)
@@ -149,10 +178,20 @@ def _regress_on_feature_maps(
     # The other images' maps are large, and are never all in memory at once.
     other_rows = np.setdiff1d(np.flatnonzero(examples.clean), fitted_rows)
     if len(other_rows):  # There may be none if nobody is held out.
-        prediction[other_rows] = torch.cat(
-            [(batch - mean_map) @ weights for batch in _feature_maps(examples, other_rows)]
-        )
+        batches = ((batch - mean_map) @ weights for batch in _feature_maps(examples, other_rows))
+        prediction[other_rows] = _stacked(batches, len(other_rows))
     return prediction, cross_validated.numpy()
+
+
+def _stacked(batches: Iterator[Tensor], count: int) -> Tensor:
+    """Joins batches that have ``count`` rows in all, in half the memory of ``torch.cat``."""
+    first = next(batches)
+    whole = first.new_empty((count, *first.shape[1:]))
+    start = 0
+    for batch in chain([first], batches):
+        whole[start : start + len(batch)] = batch
+        start += len(batch)
+    return whole
 
 
 def _feature_maps(examples: Examples, rows: np.ndarray) -> Iterator[Tensor]:
@@ -162,7 +201,7 @@ def _feature_maps(examples: Examples, rows: np.ndarray) -> Iterator[Tensor]:
     """
     recognizer = with_unpooled_maps(examples.recognizer)
     batches = np.array_split(rows, math.ceil(len(rows) / FEATURE_BATCH_SIZE))
-    for batch_rows in progress_bar(batches, "Teachers", " batches"):
+    for batch_rows in progress_bar(batches, "Feature maps", " batches"):
         faces = to_tensor([examples.crops(row, recognizer.size) for row in batch_rows], "cpu")
         maps, _ = recognizer.embed(faces)
         mirrored_maps, _ = recognizer.embed(faces.flip(3))

@@ -52,7 +52,7 @@ def save_model(
     # The validation faces' scores are stored, so that a new face's score can be given a percentile.
     reference = None
     if model.is_scorer:
-        if has_held_out:
+        if (examples.held_out & examples.has_mate).any():  # Errors need same-person pairs.
             scores, measured = model.evaluate_held_out()
             # ``auc_n`` is the average rate of recognition errors while the lowest-scored faces are
             # discarded, divided by the rate at the start. Below 1, the scores help.

@@ -15,7 +15,7 @@ from fiqa_lab.data.faults.lighting import FACE_AREA, GREY_WEIGHTS
 from fiqa_lab.data.faults.occluders import CROP_SIZE
 from fiqa_lab.models.examples import Examples
 from fiqa_lab.models.shared.costs import POSE, real_costs, sampled_rows
-from fiqa_lab.models.shared.grades import CLEAR, fault_grades
+from fiqa_lab.models.shared.grades import CLEAR
 
 #: The trend is a line from each of these levels to the next, and is flat beyond them. No skin in
 #: good light is below the first, so darker faces keep their lower labels.
@@ -68,7 +68,7 @@ def skin_level_trend(examples: Examples, labels: np.ndarray) -> np.ndarray:
     images = slice(len(labels))  # The images come before their views.
     levels = skin_levels(examples)
     costs = real_costs(examples, labels)
-    is_lit = (levels >= LEVELS[0]) & (fault_grades(examples)[:, DARK] < CLEAR)
+    is_lit = (levels >= LEVELS[0]) & (examples.fault_grades[:, DARK] < CLEAR)
     frontality = np.interp(costs[:, POSE], TURNED_COSTS, (1, 0))
     may_fit = is_lit & (frontality == 1) & np.isfinite(labels) & ~examples.held_out[images]
     fitted = sampled_rows(examples, may_fit)
