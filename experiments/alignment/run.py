@@ -22,7 +22,7 @@ from fiqa_lab.studies.results import where
 HERE = Path(__file__).parent
 PAGE = HERE / "README.md"
 DETECTORS = ("mtcnn", "retinaface", "yunet", "centerface")
-FAST_SCORERS = ("serfiq", "diffiqa_r", "sdd", "swift")
+FAST_SCORERS = ("serfiq", "diffiqa_r", "sdd", "swift_v2")
 MOBILEFACENET = "recognizer=mobilefacenet"
 #: Skips the study's sweep, in which faces are misaligned on purpose.
 NO_SWEEP = "alignment.sweep_images=0"
@@ -56,7 +56,7 @@ class StudyPlan(NamedTuple):
 
 STUDIES = {
     "detectors": StudyPlan(
-        ("serfiq", "swift"),
+        ("serfiq", "swift_v2"),
         (
             MOBILEFACENET,
             NO_SWEEP,
@@ -143,7 +143,7 @@ def recognition_table() -> pd.DataFrame:
         }
         areas = where(summary, recognizer=errors.recognizer, aligner=errors.aligner)
         auc_n = areas.set_index("scorer")["auc_n"]
-        for scorer in ("sdd", "sdd_on_crop", "swift", "swift_on_crop"):
+        for scorer in ("sdd", "sdd_on_crop", "swift_v2", "swift_v2_on_crop"):
             value = auc_n.get(scorer, float("nan"))
             cells[f"AUC_N of `{scorer}`"] = with_interval(value, None, None)
         rows.append(cells)

@@ -28,10 +28,12 @@ from fiqa_lab.studies.results import Results, where
 
 HERE = Path(__file__).parent
 PAPER_SCORERS = ("brisque", "niqe", "rankiqa", "sdd", "magface", "crfiqa", "serfiq", "faceqan")
-LFW_SCORERS = ("swift", *PAPER_SCORERS, "diffiqa_r", "norm", "file", "random")
-PORTRAIT_SCORERS = ("swift", "swift_v1", "norm", "sdd", "crfiqa")
+#: The version of Swift that is measured. Swift's own page has its figures for LFW with FaceNet.
+SWIFT = "swift_v2"
+LFW_SCORERS = (SWIFT, *PAPER_SCORERS, "diffiqa_r", "norm", "file", "random")
+PORTRAIT_SCORERS = (SWIFT, "swift_v1", "norm", "sdd", "crfiqa")
 #: The leaderboard gives the overall AUC_N with FaceNet of these scorers, and of the released ones.
-ON_LEADERBOARD = ("swift", "brisque", "niqe", "serfiq", "norm", "random")
+ON_LEADERBOARD = ("brisque", "niqe", "serfiq", "norm", "random")
 FACENET = "facenet_casia"
 #: The share of all images that is discarded in the tables of who is discarded.
 DISCARD_SHARE = 0.2
@@ -86,7 +88,7 @@ def discard_table(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     }
     rows = []
     for scorer in tables["summary"]["scorer"].unique():
-        if scorer != "swift":
+        if scorer != SWIFT:
             cells = {title: ratio_cell(gaps, scorer, group) for group, title in headings.items()}
             rows.append({"Scorer": f"`{scorer}`"} | cells)
     return pd.DataFrame(rows)
@@ -112,7 +114,9 @@ def auc_n_table(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     )
     rows = []
     for scorer, summary in where(tables["summary"], **USUAL_AREA).groupby("scorer", sort=False):
-        if scorer in ON_LEADERBOARD or scorer.startswith("released_"):
+        if scorer == SWIFT:
+            with_facenet = "on Swift's page"
+        elif scorer in ON_LEADERBOARD or scorer.startswith("released_"):
             with_facenet = "on the leaderboard"
         else:
             with_facenet = auc_n_cell(summary, recognizer=FACENET, group="all")

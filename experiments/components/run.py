@@ -30,7 +30,7 @@ from fiqa_lab.components.measure import COMPONENT_NAMES
 from fiqa_lab.studies.results import Results, where
 
 PAGE = Path(__file__).parent / "README.md"
-SCORERS = ("components", "swift")
+SCORERS = ("components", "swift_v2")
 STUDY_OVERRIDES = ("aligner=retinaface", "erc.limits=[0.2]")
 #: These switch off the two optional networks: for dense landmarks, and for the background.
 NO_MESH = "scorer.components.mesh=false"
@@ -91,7 +91,7 @@ def error_table() -> pd.DataFrame:
     }
     table = pd.DataFrame(columns).fillna("")
     table = table.sort_values(cfp_heading, key=lambda cells: cells.str.strip("*"))
-    table = table.drop(index="swift")  # The leaderboard has Swift's figures.
+    table = table.drop(index="swift_v2")  # Swift's page has its figures.
     table = table.rename(index=lambda scorer: scorer.removeprefix(PREFIX))
     return table.rename_axis("Component").reset_index()
 

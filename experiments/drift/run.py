@@ -26,6 +26,7 @@ from fiqa_lab.metrics.targets import discard_threshold
 from fiqa_lab.report.drift import DriftMonitor
 
 DOCS = Path(__file__).parents[2] / "docs"
+SCORER = "swift_v2"
 NULL_DRAWS = 500
 CHANGED_DRAWS = 100
 ALL = 10**6  # a number of images that takes a whole half
@@ -42,7 +43,7 @@ def scored(name: str, photos: pd.DataFrame, images: Iterable[object] | None = No
     """
     path = RUNS / "drift" / f"{name}.csv"
     if not path.exists():
-        results = fiqa_lab.score(list(photos["image"] if images is None else images))
+        results = fiqa_lab.score(list(photos["image"] if images is None else images), scorer=SCORER)
         path.parent.mkdir(parents=True, exist_ok=True)
         photos.reset_index(drop=True).join(results[["status", "score"]]).to_csv(path, index=False)
     return pd.read_csv(path)

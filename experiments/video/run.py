@@ -193,7 +193,7 @@ def fnmr_table(people: Sequence[FilmedPerson], beta: float) -> pd.DataFrame:
 
 def main() -> None:
     """Chooses beta on the train people, measures on the test people, and writes into the page."""
-    assessor = Assessor.load()
+    assessor = Assessor.load(scorer="swift_v2")
     builder = Builder(config.compose("eval", []))
     recognizers = {name: builder.recognizer(name) for name in RECOGNIZERS}
     beta = best_beta(film_people("train", TUNING_PEOPLE, assessor, recognizers))
