@@ -15,5 +15,7 @@ goes through these modules in order:
 
 ``classifier.py`` and ``pairwise.py`` hold base classes of models. ``misalign.py`` cuts faces out
 imprecisely on purpose, so that a model learns to ignore how a face was cropped. ``costs.py`` makes
-the labels from which a model learns why a face is poor.
+the labels from which a model learns why a face is poor, and ``grades.py`` reads a data set's grades
+of real faults. ``nearness.py`` measures how typical a face is of its person. ``appearance.py`` and
+``skin_level.py`` keep a model from judging a face by its skin tone.
 """

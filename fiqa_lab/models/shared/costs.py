@@ -1,8 +1,9 @@
-"""Estimates how much quality each training face loses to each reason, such as blur or pose.
+"""Estimates how serious each reason, such as blur or pose, is in each training face.
 
-The quality that is lost to one reason is that reason's *cost*. A model learns to predict the costs,
-so that it can say why a face is poor. They are derived from the faces' labels (the qualities that
-the model learns), and are in the same unit.
+That number is the reason's *cost*. A model learns to predict the costs, so that it can say why a
+face is poor. A cost starts from how much the fault lowers the face's label (the quality that the
+model learns), and is in the same unit. It is then raised for a fault that is plain to see, and
+lowered for pose. So the costs rank a face's faults, and do not add up to what its label lacks.
 
 Each of the N training faces, or *rows*, is an original image or a *view*. A view is a copy of an
 image with one or two simulated faults of known strength.
