@@ -241,6 +241,14 @@ def test_onnx_files_that_differ_only_in_their_data_file(parts, portraits, fresh_
     assert norm("a", True) != norm("b", True) == norm("b", False)
 
 
+def test_a_number_stays_a_number_beside_a_folder_of_that_name():
+    Path("3").mkdir()
+    Path("0.5").mkdir()
+    words = "model=swift", "model.epochs=3", "model.own_share=0.5", "dataset.max_images=3"
+    cfg = config.compose("train", ["dataset=folder", *words])
+    assert (cfg.model.epochs, cfg.model.own_share, cfg.dataset.max_images) == (3, 0.5, 3)
+
+
 def test_a_plug_ins_helper_and_its_files_are_never_stale(portraits, tmp_path, monkeypatch):
     Path("conf/scorer").mkdir(parents=True)
     Path("conf/scorer/own.yaml").write_text(

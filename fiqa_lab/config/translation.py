@@ -304,13 +304,15 @@ def _is_path_for_a_plugin(override: Override) -> bool:
 
     A plug-in (a user's own class) may take a path under any key, as in
     ``scorer.mine.table=a/b.csv``. The value counts as a path if it holds a slash or names an
-    existing file. But if the part's YAML file gives the setting a default that is neither text nor
-    null, such as a number, the value never counts as a path.
+    existing file. But a number never counts as a path, and nor does any value of a setting whose
+    default in the part's YAML file is neither text nor null.
     """
     group, *rest = override.key_segments
     if group not in (*PARTS, "model", "dataset") or not rest:
         return False
     if override.value.startswith(("[", "{", "$")):  # a list, a dictionary or a reference
+        return False
+    if override.value.replace(".", "", 1).isdigit():  # There may well be a folder called 1.
         return False
     if "/" not in override.value and not override.names_a_file:
         return False
