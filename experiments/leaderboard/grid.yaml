@@ -61,7 +61,7 @@ steps:
 
   learned:
     <<: *study
-    scorer: [swift, swift_v1, "carpm:crfiqa", magface, pcnet, pfe, rankiqa, faceqnet, lightqnet, "lightqnet_trained:lightqnet", froq, diffiqa_r, ediffiqa]
+    scorer: [swift_v2, swift_v1, "carpm:crfiqa", magface, pcnet, pfe, rankiqa, faceqnet, lightqnet, "lightqnet_trained:lightqnet", froq, diffiqa_r, ediffiqa]
     scorer.carpm.weights: ${out}/models/carpm/model.ckpt
     scorer.froq.weights: ${out}/models/once/froq/model.ckpt
     scorer.magface.weights: ${out}/models/once/magface/model.ckpt
@@ -82,5 +82,5 @@ steps:
 
   table:
     command: compare
-    curves: [released_crfiqa, lightqnet, crfiqa, swift, norm, random]
+    curves: [released_crfiqa, lightqnet, crfiqa, swift_v2, norm, random]
     names: {edgeface: EdgeFace, facenet_casia: FaceNet, mobilefacenet: MobileFaceNet}
