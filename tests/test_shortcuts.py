@@ -54,6 +54,17 @@ def test_shortcuts_find_the_full_searchs_subject(quick_and_full, portraits):
         assert np.abs(np.subtract(found.landmarks, expected.landmarks)).mean() < width / 12
 
 
+def test_cropping_a_face_tightly_does_not_spread_its_landmarks(portraits):
+    assessor = Assessor.load()
+    ratios = []
+    for portrait in portraits:
+        whole = assessor.assess(portrait)
+        x1, y1, x2, y2 = map(round, whole.box)
+        tight = assessor.assess(portrait[y1:y2, x1:x2])
+        ratios.append(np.std(tight.landmarks, axis=0) / np.std(whole.landmarks, axis=0))
+    assert np.median(ratios, axis=0) == pytest.approx(1, abs=0.05)
+
+
 def test_a_glance_hides_no_neighbour(quick_and_full, portraits):
     quick, full = quick_and_full
     photo = scene((640, 480), (portraits[1], 320, 240, 190), (portraits[0], 580, 70, 42))

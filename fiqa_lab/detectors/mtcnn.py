@@ -83,7 +83,7 @@ class BatchedMTCNN(mtcnn.MTCNN):
         resizer = AreaResizer if on_cpu else partial(_AreasOnDevice, device=device)
 
         def search(batch: np.ndarray) -> list[np.ndarray]:
-            return Cascade(batch, stages, boxes_at_once, task, resizer).faces()
+            return Cascade(batch, stages, boxes_at_once, task, self.quick, resizer).faces()
 
         results = engine.map_in_threads(search, batches) if one_core_each else map(search, batches)
         return [faces for faces_by_image in results for faces in faces_by_image]

@@ -101,6 +101,9 @@ class Cascade:
         stages: The proposal, refinement and output networks.
         boxes_at_once: How many boxes the later networks rate in one call.
         task: What to seek.
+        corrects_edges: Whether to place the landmarks by the part of a box that lies inside the
+            image, which is all that the network saw. facenet-pytorch places them by the whole box,
+            and so spreads them too far on a face that reaches the image's edge.
         exact_resizer: Makes the resizer for a run that is no scan.
     """
 
@@ -110,9 +113,11 @@ class Cascade:
         stages: Sequence[StageNetwork],
         boxes_at_once: int,
         task: CascadeTask,
+        corrects_edges: bool,
         exact_resizer: Callable[[np.ndarray], Resizer] = AreaResizer,
     ) -> None:
         self.task = task
+        self.corrects_edges = corrects_edges
         self.effort = SCAN_EFFORT if task.is_scan else FULL_EFFORT
         self.areas = RoughResizer(images) if task.is_scan else exact_resizer(images)
         self.boxes_at_once = boxes_at_once
@@ -154,8 +159,11 @@ class Cascade:
         # The network gives the landmarks' five x and then their five y, as shares of the box's
         # width and height before the offsets are applied. They become [candidates, 5, 2].
         shares = candidates[:, LANDMARKS].reshape(-1, 2, 5).swapaxes(1, 2)
-        corner = candidates[:, None, :2]
-        sides = candidates[:, None, 2:4] - corner + 1
+        boxes = candidates[:, BOX]
+        if self.corrects_edges:
+            boxes = boxes.clip(1, [self.areas.width, self.areas.height] * 2)
+        corner = boxes[:, None, :2]
+        sides = boxes[:, None, 2:] - corner + 1
         candidates[:, LANDMARKS] = (sides * shares + corner - 1).reshape(-1, 10)
         return _drop_nested(_apply_offsets(candidates, end_pixel=1), FINAL_MAX_OVERLAP)
 

@@ -31,7 +31,8 @@ class MTCNN(Detector):
         min_face: The size of the smallest face to seek, in pixels of the image that is searched.
             That image may have been shrunk to ``max_side``.
         max_side: A larger photograph is first shrunk to this many pixels on its longer side.
-        quick: Whether the search may take shortcuts.
+        quick: Whether the search may take shortcuts. It then also corrects the landmarks of a face
+            at the image's edge. Without it, the results are those of facenet-pytorch.
     """
 
     kind = "mtcnn"
@@ -96,4 +97,5 @@ class MTCNN(Detector):
         """Runs the three stages on each image in turn. A subclass may batch them instead."""
         propose, refine, output = self.stages
         stages = (in_strips(propose), refine, output)
-        return [Cascade(image[None], stages, BOXES_AT_ONCE, task).faces()[0] for image in images]
+        runs = (Cascade(image[None], stages, BOXES_AT_ONCE, task, self.quick) for image in images)
+        return [run.faces()[0] for run in runs]
