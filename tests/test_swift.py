@@ -22,6 +22,7 @@ from fiqa_lab.metrics.comparisons import unit_length
 from fiqa_lab.metrics.quantiles import QuantileRepair
 from fiqa_lab.models.shared.face_table import FaceTable
 from fiqa_lab.models.shared.nearness import nearness, ridge_regression
+from fiqa_lab.nets.heads import ReasonHead
 from fiqa_lab.store import checkpoint
 
 QUICK = "recognizer=tiny", "model.epochs=1", "model.epoch_size=16", "model.batch_size=8"
@@ -188,6 +189,14 @@ def test_a_company_trains_swift_on_its_own_sets_and_recognisers(
     assert "Set dataset.gate.root" in refused("train", *sets[:2], "recognizer=tiny")
     assert "Say whose root" in refused("train", sets[0], f"dataset.root={people}")
     assert "for train, which joins them" in refused("calibrate", *sets)
+
+
+def test_squaring_one_cost_leaves_the_others_alone():
+    head = ReasonHead(0, 8, ["blur", "pose"])
+    embeddings = torch.randn(20, 8, generator=torch.manual_seed(0))
+    blur, pose = head.costs(embeddings).exp().T
+    head.square_cost("pose", unchanged=4)
+    torch.testing.assert_close(head.costs(embeddings).exp().T, torch.stack([blur, pose**2 / 4]))
 
 
 def test_reasons_are_the_noticeable_costs_in_order():

@@ -232,6 +232,9 @@ class Model(LightningModule):
             values = values.float()
         return values.to(self.device)
 
+    def finish_network(self) -> None:
+        """Makes any last change to the weights of the best epoch, before they are saved."""
+
     def final_figures(self, folder: Path) -> dict[str, float]:
         """Returns any further figures to store in the checkpoint, by name.
 

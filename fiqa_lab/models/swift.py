@@ -68,6 +68,7 @@ DIMMED_STOPS = -0.7
 #: EdgeFace's embeddings is worth over the first two stops.
 DROP_PER_STOP = 0.08
 DARK = REASONS.index("dark")
+PROFILE_COST = 4.0  # the usual cost of pose for a head that is seen from the side
 
 #: What a crop shows beyond the photograph's edge is drawn from these. Were it always black, a model
 #: that learns from tightly cropped photographs would never see a face that fills its crop.
@@ -252,6 +253,15 @@ class Swift(Regressor):
             weights = batch.extra["cost_weights"][:, columns]
             loss = loss + self.reasons_weight * cost_loss(head.costs(embedding), costs, weights)
         return loss
+
+    def finish_network(self) -> None:
+        """Lowers the small costs of pose, so that a slight turn is not named before a clear fault.
+
+        The network predicts an average cost, which the few strongly turned heads raise for all.
+        """
+        head = self.network.head
+        if isinstance(head, ReasonHead) and "pose" in head.reasons:
+            head.square_cost("pose", unchanged=PROFILE_COST)
 
 
 def _principal_components(examples: Examples) -> np.ndarray:

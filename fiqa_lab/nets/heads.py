@@ -12,6 +12,7 @@ all have the same interface, so that they can be swapped:
 Each head's docstring names the quality methods that use it. Their training code is in ``models/``.
 """
 
+import math
 from collections.abc import Sequence
 
 from torch import Tensor, nn
@@ -90,6 +91,13 @@ class ReasonHead(nn.Module):
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
         """Returns the scores of the embeddings. For the costs, call ``costs``."""
         return self.score(embedding)[:, 0]
+
+    def square_cost(self, reason: str, unchanged: float) -> None:
+        """Changes the weights so that a reason's cost c becomes ``c * c / unchanged``."""
+        row = self.reasons.index(reason)
+        weight, bias = self.costs.parameters()
+        weight.data[row] *= 2  # They give the cost's logarithm.
+        bias.data[row] = 2 * bias.data[row] - math.log(unchanged)
 
 
 class MLPHead(nn.Module):

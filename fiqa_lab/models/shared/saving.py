@@ -42,6 +42,7 @@ def save_model(
             folder ``faces`` beside it.
         **fields: Further entries of the checkpoint.
     """
+    model.finish_network()
     examples = model.examples
     has_held_out = examples.held_out.any()
     metrics = model.final_figures(path.parent / "faces")  # numbers by name, for most models none
