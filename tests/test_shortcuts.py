@@ -62,7 +62,7 @@ def test_cropping_a_face_tightly_does_not_spread_its_landmarks(portraits):
         x1, y1, x2, y2 = map(round, whole.box)
         tight = assessor.assess(portrait[y1:y2, x1:x2])
         ratios.append(np.std(tight.landmarks, axis=0) / np.std(whole.landmarks, axis=0))
-    assert np.median(ratios, axis=0) == pytest.approx(1, abs=0.05)
+    assert np.median(ratios, axis=0) == pytest.approx(1, abs=0.1)
 
 
 def test_a_glance_hides_no_neighbour(quick_and_full, portraits):

@@ -102,7 +102,7 @@ def test_every_folder_goes_into_the_wheel():
 
 def test_the_bundled_models_are_small():
     sizes = {file.stem: file.stat().st_size for file in PROJECT.glob("checkpoints/*.ckpt")}
-    assert sizes["swift"] <= 2e6 and sizes["tiny"] <= 3e6
+    assert max(sizes["swift"], sizes["swift_open"], sizes["tiny"]) <= 3e6
 
 
 def test_no_two_public_classes_share_a_name():

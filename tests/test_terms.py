@@ -71,3 +71,20 @@ def test_a_teacher_that_an_earlier_release_named_is_not_todays_model_of_that_nam
     history = TrainingHistory(model="diffiqa_r", terms={"scorer swift": None})
     text = terms_of_checkpoint("mine", history, checksum="0")["mine, from scorer swift"]
     assert "swift_v1 (Research only; learnt from LFW)" in text
+
+
+def test_a_bundle_of_the_open_swift_states_its_whole_chain_with_fairfaces_credit(run):
+    printed = run("export", "scorer=swift_open", "out=gate.zip")
+    terms = json.loads(zipfile.ZipFile("gate.zip").read("gate.json"))["terms"]
+    facts = {
+        "dataset fairface": ("Kärkkäinen and Joo", "CC BY 4.0", "altered"),
+        "scorer lightqnet": ("MIT", "MS-Celeb-1M"),
+        "recognizer mobilefacenet": ("Apache-2.0", "MS-Celeb-1M"),
+        "aligner retinaface": ("MIT", "WIDER FACE"),
+        "starting weights mobilenetv3_large_100.ra_in1k": ("Apache-2.0", "ImageNet-1k"),
+    }
+    assert all(text in printed for text in terms.values())
+    for source, words in facts.items():
+        text = terms.pop(f"scorer swift_open, from {source}")
+        assert all(word in text for word in words)
+    assert terms.keys() == {"scorer swift_open", "aligner mtcnn"}

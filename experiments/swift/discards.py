@@ -12,7 +12,7 @@ import pandas as pd
 
 from experiments.common import DATA
 from experiments.swift.models import STUDIES, Model, assess, study_tables
-from experiments.swift.real_faults import fairface_test, race_title
+from experiments.swift.real_faults import CLEAR, fairface_test, race_title
 from experiments.swift.rows import Blocks, Row
 from fiqa_lab.report.wording import with_interval
 
@@ -23,6 +23,7 @@ VERDICTS = {
     "not shown either way": "not significant",
 }
 HEADLINE_DISCARD = 0.2
+SEVERE = 3  # the highest grade of a fault
 
 
 def _lfw_test() -> pd.DataFrame:
@@ -52,12 +53,12 @@ def _gaps(models: Sequence[Model], title: str, images: pd.DataFrame, *groups: st
         images[["identity", *groups]].assign(score=scores[name]).to_csv(log, index=False)
         settings = ("dataset=scores", f"dataset.path={log}", f"groups=[{','.join(groups)}]")
         tables.append(study_tables(study, *settings)["gaps"].assign(scorer=name, dataset=title))
-    return pd.concat(tables).query("group != 'male'")
+    return pd.concat(tables, ignore_index=True).query("group != 'male'")
 
 
 def _group_title(group: str) -> str:
     """Returns a group's label in words."""
-    return "women" if group == "female" else race_title(group)
+    return {"female": "women", "male": "men"}.get(group) or race_title(group)
 
 
 def _gap_rows(gaps: pd.DataFrame) -> list[Row]:
@@ -76,30 +77,51 @@ def _gap_rows(gaps: pd.DataFrame) -> list[Row]:
     return rows
 
 
-def _overview_rows(gaps: pd.DataFrame) -> list[Row]:
-    """Returns the groups that have a significant gap at any threshold, and the most unequal one."""
-    significant = {}
+def _significant_groups(gaps: pd.DataFrame) -> dict[str, str]:
+    """Returns each model's groups that have a significant gap at any threshold, in words."""
+    groups = gaps["dataset"] + "'s " + gaps["group"].map(_group_title)
+    findings = (groups + np.where(gaps["ratio"] > 1, " (more)", " (fewer)")).where(
+        gaps["verdict"] == "shown"
+    )
+    by_model = findings.groupby(gaps["scorer"].to_numpy(), sort=False)
+    return {str(name): ", ".join(found.dropna().unique()) or "none" for name, found in by_model}
+
+
+def _widest_gaps(gaps: pd.DataFrame) -> dict[str, str]:
+    """Returns each model's ratio that is furthest from 1 at ``HEADLINE_DISCARD``, in words."""
     widest = {}
-    for name, of_model in gaps.groupby("scorer", sort=False):
-        groups = of_model["dataset"] + "'s " + of_model["group"].map(_group_title)
-        directions = np.where(of_model["ratio"] > 1, " (more)", " (fewer)")
-        findings = (groups + directions)[of_model["verdict"] == "shown"]
-        significant[name] = ", ".join(findings.unique()) or "none"
-        at_headline = of_model.assign(label=groups).query("discard == @HEADLINE_DISCARD")
-        gap = at_headline.iloc[np.log(at_headline["ratio"]).abs().argmax()]
-        widest[name] = f"{gap['ratio']:.2f}, {gap['label']}"
-    return [
-        Row("Groups with a significant gap in discards", significant).in_summary(),
-        Row(f"Ratio furthest from 1, with {HEADLINE_DISCARD:.0%} discarded", widest).in_summary(
-            f"Ratio of discards furthest from 1, with {HEADLINE_DISCARD:.0%} discarded"
-        ),
-    ]
+    for name, of_model in gaps.query("discard == @HEADLINE_DISCARD").groupby("scorer", sort=False):
+        gap = of_model.iloc[np.log(of_model["ratio"]).abs().argmax()]
+        widest[str(name)] = f"{gap['ratio']:.2f}, {gap['dataset']}'s {_group_title(gap['group'])}"
+    return widest
+
+
+def _profile_rows(fairface: pd.DataFrame) -> list[Row]:
+    """Returns the share of each of FairFace's groups whose pose is graded as severe."""
+    is_severe = fairface["fault_pose"] == SEVERE
+    rows = []
+    for column in ("sex", "race"):
+        for group, marks in is_severe.groupby(fairface[column]):
+            share = {"Severely turned": f"{marks.mean():.0%}"}
+            rows.append(Row(_group_title(str(group)), share, faces=str(len(marks))))
+    return rows
 
 
 def measure(models: Sequence[Model]) -> Blocks:
-    """Returns the table of each group's discards."""
+    """Returns the tables of each group's discards, and of how often its heads are turned."""
     fairface = fairface_test().rename(columns={"image": "identity"})
+    unturned = fairface[fairface["fault_pose"] < CLEAR].reset_index()
     lfw_gaps = _gaps(models, "LFW", _lfw_test(), "sex")
     fairface_gaps = _gaps(models, "FairFace", fairface, "sex", "race")
     gaps = pd.concat([lfw_gaps, fairface_gaps], ignore_index=True)
-    return {"discards": _gap_rows(gaps) + _overview_rows(gaps)}
+    unturned_gaps = _gaps(models, "FairFace", unturned, "sex", "race")
+    widest = f"Ratio of discards furthest from 1, with {HEADLINE_DISCARD:.0%} discarded"
+    overview = [
+        Row("Groups with a significant gap in discards", _significant_groups(gaps)),
+        Row("The same on FairFace, without turned heads", _significant_groups(unturned_gaps)),
+        Row(widest, _widest_gaps(gaps)),
+    ]
+    return {
+        "discards": _gap_rows(gaps) + [row.in_summary() for row in overview],
+        "profiles": _profile_rows(fairface),
+    }

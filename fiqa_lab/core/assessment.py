@@ -42,7 +42,7 @@ class Assessment:
             one, and an accepted one has none. Without one, they are the faults that the scorer
             finds, if it names any, and an image with no face can be ``dark`` or ``bright``.
         outputs: The scorer's further outputs, by name. The default scorer's are ``cost_blur`` and
-            so on: how much score each fault costs, in the score's unit.
+            so on: how serious each fault is.
         face: The face's number in its image, from 0 for the most prominent.
         box: The face's box as x1, y1, x2, y2. If you passed only landmarks, it is estimated.
         landmarks: The two eyes, the nose and the two corners of the mouth, each as (x, y).

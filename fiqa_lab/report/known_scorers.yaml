@@ -34,6 +34,7 @@ style_order:
   - components
   - mirror
   - swift_v2
+  - swift_open
 
 # The rest decides which training a report proposes when a scorer rejects groups unequally.
 

@@ -31,7 +31,7 @@ def skin_levels(examples: Examples) -> np.ndarray:
     """Returns the skin level of each original image, ``[images]``."""
 
     def measure() -> np.ndarray:
-        crops = (examples.crops(row, CROP_SIZE) for row in np.flatnonzero(examples.clean))
+        crops = (examples.crops(row, CROP_SIZE) for row in range(examples.clean.sum()))
         return np.array([np.median(crop[FACE_AREA] @ GREY_WEIGHTS) for crop in crops])
 
     return examples.cached(measure, "skin levels")
