@@ -1,6 +1,5 @@
-"""``serve`` over real connections on loopback, and its page in a real browser."""
+"""``serve`` over real connections on loopback. Its page is tested in ``test_page.py``."""
 
-import base64
 import http.client
 import io
 import json
@@ -26,13 +25,10 @@ import pytest
 import requests
 import uvicorn
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 
 from fiqa_lab import Assessor, cli
-from fiqa_lab.core.reasons import ADVICE
 from fiqa_lab.service.app import create_app
 from fiqa_lab.service.limits import Limits
-from tests.test_browser import QUIET
 
 GREY_GATE = Path(__file__).parent / "formats/bundle/1.zip"  # scores an image by its mean grey
 #: The command, where nothing of the whole framework can be imported.
@@ -223,6 +219,7 @@ def test_mistakes_in_the_command(capsys):
             ("port=70000", "to 65,535"),
             ("bundle=absent.zip", "no bundle absent.zip"),
             ("calibration=a.json", "export calibration=a.json"),
+            ("page_words=absent.json", "absent.json"),
             ("certificate=absent.pem", "PEM certificate"),
             (f"port={taken.getsockname()[1]}", "Choose another with port="),
         ]:
@@ -239,89 +236,3 @@ def test_https(tmp_path):
     with started(tmp_path, f"bundle={GREY_GATE}", "certificate=cert.pem", "key=key.pem") as service:
         assert service.url.startswith("https:")
         assert requests.post(f"{service.url}/assess", GREY, verify="cert.pem").json()["accept"]
-
-
-@pytest.fixture
-def phone(url, pictures):
-    """A phone's browser, whose camera shows a good face, a blurred one and darkness in turn."""
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    frames = (encoded(cv2.resize(x, (240, 240)), quality=95) * 45 for x in pictures.values())
-    Path("camera.mjpeg").write_bytes(b"".join(frames))
-    camera = [
-        "--use-fake-device-for-media-stream",
-        "--use-fake-ui-for-media-stream",
-        f"--use-file-for-fake-video-capture={Path('camera.mjpeg').resolve()}",
-    ]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET + camera)
-        page = browser.new_page(viewport={"width": 360, "height": 640}, is_mobile=True)
-        asked = []
-        errors = []
-        page.on("request", lambda request: asked.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on(
-            "console", lambda line: "Content Security" in line.text and errors.append(line.text)
-        )
-        expect.set_options(timeout=30_000)
-        yield page
-        assert not errors and all(x.removeprefix("blob:").startswith(url) for x in asked)
-
-
-def on_screen(page, selector):
-    box = page.locator(selector).first.bounding_box()
-    return box["x"] >= 0 and box["x"] + box["width"] <= 360 and box["y"] + box["height"] <= 640
-
-
-def test_the_page_with_photographs_and_the_camera(phone, url, pictures):
-    page, decision = phone, phone.locator("#decision")
-    page.goto(url)
-    # A phone's photograph lies on its side, with a tag that turns it.
-    (tags := Image.Exif())[0x0112] = 6
-    wide = np.pad(pictures["good"], ((0, 0), (200, 0), (0, 0)))
-    data = encoded(np.rot90(wide), exif=tags, quality=95)
-    page.evaluate(
-        """text => { const transfer = new DataTransfer();
-        transfer.items.add(new File([Uint8Array.from(atob(text), c => c.charCodeAt(0))], 'a.jpg'));
-        document.dispatchEvent(new DragEvent('drop', {dataTransfer: transfer})) }""",
-        base64.b64encode(data).decode(),
-    )
-    expect(decision).to_contain_text("Accepted")
-    score = requests.post(f"{url}/assess", data).json()["score"]
-    expect(page.locator("#score")).to_have_text(f"{score:.2f}")
-    box, stage = (page.locator(name).bounding_box() for name in ("#box", "#stage"))
-    centre = (box["x"] + box["width"] / 2 - stage["x"]) / stage["width"]
-    assert centre == pytest.approx(0.75, abs=0.03)
-
-    with page.expect_file_chooser() as chooser:
-        page.get_by_role("button", name="Choose a photograph").click()
-    chooser.value.set_files({"name": "a.jpg", "mimeType": "image/jpeg", "buffer": b"text"})
-    expect(page.locator("#advice")).to_contain_text("not a whole image")
-    expect(page.locator("#figures")).to_be_hidden()
-
-    page.get_by_role("button", name="Start the camera").click()
-    expect(decision).to_contain_text("Accepted")
-    assert all(on_screen(page, name) for name in ("#video", "#decision", "#score"))
-    expect(page.locator("#result")).to_contain_text(re.compile(f"Rejected\\s*.*{ADVICE['blur']}"))
-    expect(page.locator("#result")).to_contain_text(
-        re.compile(f"No face found\\s*{ADVICE['dark']}")
-    )
-    track = page.evaluate_handle("document.querySelector('video').srcObject.getTracks()[0]")
-    page.get_by_role("button", name="Stop the camera").click()
-    assert track.evaluate("track => track.readyState") == "ended"
-
-    page.get_by_role("link", name="API").click()
-    described = requests.get(f"{url}/openapi.json").json()
-    for name in [
-        *described["paths"],
-        *described["components"]["schemas"]["Assessment"]["properties"],
-    ]:
-        expect(page.locator("main")).to_contain_text(name)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-
-    # Over plain HTTP from another machine, a browser offers its camera app alone.
-    page.add_init_script("delete Navigator.prototype.mediaDevices")
-    page.goto(url)
-    with page.expect_file_chooser() as chooser:
-        page.get_by_role("button", name="Take a photograph").click()
-    assert chooser.value.element.get_attribute("capture") == "user"

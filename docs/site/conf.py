@@ -22,6 +22,7 @@ NAVIGATION = {
         "docs/scoring",
         "docs/gate",
         "docs/service",
+        "docs/capture",
         "docs/video",
         "docs/faces",
         "docs/components",

@@ -35,6 +35,7 @@ SETTINGS = {
     "host": "127.0.0.1, which only this machine reaches; 0.0.0.0 listens everywhere",
     "port": "8000; 0 takes a free one",
     "allowed_origins": "Sites whose pages may call it, as https://a.example,https://b.example",
+    "page_words": "A JSON file that replaces the page's own words, as for another language",
     "workers": "Images assessed at once; by default, one for each core",
     "queue": "16 images may wait; more are refused",
     "max_bytes": "25000000 in an upload",
@@ -61,12 +62,14 @@ def run(words: list[str]) -> None:
     from fiqa_lab.service.app import create_app
     from fiqa_lab.service.limits import Limits
     from fiqa_lab.service.origins import checked_origins
+    from fiqa_lab.service.page import read_words
 
     # Pillow's warnings can describe an uploaded image, and nothing about one may reach a log.
     warnings.filterwarnings("ignore", module="PIL")
     given_limits = [field.name for field in fields(Limits) if field.name in settings]
     limits = Limits(**{name: _parse_integer(name, settings[name]) for name in given_limits})
     origins = checked_origins(settings.get("allowed_origins", ""))
+    page_words = read_words(settings.get("page_words"))
     certificate, private_key = _https_files(settings)
     host = settings.get("host", "127.0.0.1")
     port = _parse_integer("port", settings.get("port", "8000"))
@@ -74,7 +77,7 @@ def run(words: list[str]) -> None:
     with _listening_socket(host, port) as listener:
         assessor = _load_assessor(settings.get("bundle"), limits.workers)
         config = uvicorn.Config(
-            create_app(assessor, limits, allowed_origins=origins),
+            create_app(assessor, limits, allowed_origins=origins, page_words=page_words),
             log_level="warning",
             access_log=False,
             server_header=False,

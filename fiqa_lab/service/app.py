@@ -12,7 +12,6 @@ import logging
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -26,16 +25,11 @@ from fiqa_lab.core.media.sources import StillBytes
 from fiqa_lab.service import schema
 from fiqa_lab.service.limits import Intake, Limits, RefusalResponse, Refused
 from fiqa_lab.service.origins import checked_origins
+from fiqa_lab.service.page import PageWords, page_files
 from fiqa_lab.service.reference import reference_page
 
 #: Makes the browser keep our pages from loading or sending anything elsewhere.
 CONTENT_POLICY = "default-src 'self'; img-src blob: data:; base-uri 'none'"
-#: The demonstration page's files and their media types, by URL path.
-PAGE_FILES = {
-    "/": ("page.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
-}
 #: OpenAPI's schema for raw bytes.
 BINARY = {"type": "string", "format": "binary"}
 #: The arguments with which FastAPI documents a route that takes an image.
@@ -73,6 +67,7 @@ def create_app(
     limits: Limits | None = None,
     *,
     allowed_origins: str | Iterable[str] = (),
+    page_words: PageWords | None = None,
 ) -> FastAPI:
     """Returns the service as an ASGI application, to run or to mount in one of your own.
 
@@ -81,9 +76,10 @@ def create_app(
         limits: How many and how large the requests may be. By default it is ``Limits()``.
         allowed_origins: The sites whose pages may call the service from a browser, or embed its
             page, such as ``["https://shop.example"]``. ``"*"`` allows all.
+        page_words: Replacements for the page's own words, by key, or a JSON file of them.
 
     Raises:
-        UserError: If an origin is malformed.
+        UserError: If an origin is malformed, or ``page_words`` cannot be used.
     """
     origins = checked_origins(allowed_origins)
     limits = limits or Limits()
@@ -126,8 +122,8 @@ def create_app(
         )
     _add_api_routes(app, assessor, limits, origins)
     _add_page(app, "/docs", reference_page(app.openapi()), "text/html", origins)
-    for path, (file_name, media_type) in PAGE_FILES.items():
-        text = (files("fiqa_lab.service") / file_name).read_text("utf-8")
+    served = page_files(page_words, origins, limits.max_bytes, limits.max_pixels)
+    for path, (text, media_type) in served.items():
         _add_page(app, path, text, media_type, origins)
     return app
 

@@ -1,213 +1,247 @@
-// The demonstration page of the face image quality service. It posts a photograph, or one camera
-// frame after another, to /assess, and shows the decision, advice, score and face's box.
-"use strict";
+// The page that takes a photograph. It has a camera's frames or a chosen file assessed, guides the
+// person, and holds the picture that the service accepted. docs/capture.md describes it.
 
-const FRAME_PAUSE = 100; // milliseconds between an answer and the next camera frame
-const RETRY_PAUSE = 1000; // milliseconds, after the server has refused a frame or not answered
-const JPEG_QUALITY = 0.95; // from 0 to 1; stronger compression would lower the score
-const CAMERA_SETTINGS = { facingMode: "user", width: { ideal: 1280 }, height: { ideal: 720 } };
-const NO_FACE_ADVICE = "Put your whole face in the picture.";
-const GENERAL_ADVICE = "Try again in good light, close to the camera and looking straight at it.";
+import { announce, isEmbedded } from "./page_events.js";
+import { Guide } from "./page_guide.js";
+import { ChosenFile, UnusablePicture, framePicture } from "./page_pictures.js";
+import { Sender, pause } from "./page_requests.js";
+import { word } from "./page_settings.js";
+import * as view from "./page_view.js";
 
+// Times are in milliseconds.
+const FRAME_PAUSE = 150; // between an answer and the next camera frame
+const UNUSABLE_FRAME_PAUSE = 2000;
+const CHOOSING_TIME = 2000; // from the first accepted frame, in which a better one may come
+const USUAL_BYTES = 1_000_000; // of a picture; by default, nginx refuses more than 1 MiB
+const LARGE_BYTES = 8_000_000; // of a second try, if shrinking may have made the face too small
+const SMALL_FACE_REASONS = ["too_far", "low_resolution"];
+const CAMERA_SETTINGS = { facingMode: "user", width: { ideal: 1920 }, height: { ideal: 1080 } };
+
+const { element } = view;
 // Browsers give a page the live camera only on HTTPS, or when it comes from this machine.
 const hasLiveCamera = Boolean(navigator.mediaDevices);
 
-let cameraStream = null;
-// Counts the switches between photographs and the camera. Work that began under an earlier count
-// is out of date, and its result is dropped.
-let switchCount = 0;
+let currentStep = new AbortController();
+let isHolding = false;
 
-/** Returns the page's element with this id. */
-function element(id) {
-  return document.getElementById(id);
-}
-
-/** Sets an element's text only if it differs, or a screen reader would repeat it every frame. */
-function setText(id, text) {
-  if (element(id).textContent !== text) element(id).textContent = text;
-}
-
-/** Shows a headline and a list of sentences. The tone ("good", "bad" or "") sets their colour. */
-function showMessage(headline, advice, tone = "") {
-  document.body.dataset.tone = tone;
-  element("result").hidden = false;
-  setText("decision", headline);
-  if (element("advice").textContent === advice.join("")) return;
-  const items = advice.map((sentence) => {
-    const item = document.createElement("li");
-    item.textContent = sentence;
-    return item;
-  });
-  element("advice").replaceChildren(...items);
-}
-
-/** Shows a result's score, percentile and box, and hides whichever of them it lacks. */
-function showFigures({ score = null, percentile = null, box = null }) {
-  element("figures").hidden = score === null;
-  setText("score", score === null ? "" : score.toFixed(2));
-  element("meter").hidden = percentile === null;
-  element("meter").value = percentile ?? 0;
-  const rank = `Better than ${Math.floor(percentile)}% of the reference faces`;
-  setText("percentile", percentile === null ? "" : rank);
-  const [x, y, right, bottom] = box ?? [0, 0, 0, 0];
-  for (const [name, value] of Object.entries({ x, y, width: right - x, height: bottom - y })) {
-    element("box").setAttribute(name, value);
-  }
-}
-
-/** Shows the server's answer: an assessment, or a refusal, which has a `detail`. */
-function showResult(result) {
-  showFigures(result);
-  if (result.detail) {
-    showMessage("Not assessed", [result.detail], "bad");
-  } else if (result.status === "no_face") {
-    showMessage("No face found", [...result.advice, NO_FACE_ADVICE], "bad");
-  } else if (result.status !== "ok") {
-    showMessage("This face cannot be rated", [GENERAL_ADVICE], "bad");
-  } else if (result.accept === null) {
-    showMessage("Scored, with no threshold", result.advice);
-  } else if (result.accept) {
-    showMessage("✓ Accepted", result.advice, "good");
-  } else {
-    showMessage("✗ Rejected", result.advice.length ? result.advice : [GENERAL_ADVICE], "bad");
-  }
-}
-
-/** Posts an image and returns the answer. A failure to get one is returned as a refusal. */
-async function assess(image) {
-  try {
-    const response = await fetch("assess", { method: "POST", body: image });
-    return await response.json();
-  } catch {
-    return { detail: "The server does not answer." };
-  }
-}
-
-/** Switches off the camera behind a stream, if there is one. */
-function stopStream(stream) {
-  stream?.getTracks().forEach((track) => track.stop());
-}
-
-/** Returns what the camera's button should say while this view is shown. */
-function cameraButtonLabel(view) {
-  if (!hasLiveCamera) return "Take a photograph";
-  return view === "video" ? "Stop the camera" : "Start the camera";
-}
+// The steps. The page is at its start, runs the camera, checks a file, or holds a photograph.
 
 /**
- * Stops the camera, clears the result, and shows one view: "hint", "photo" or "video".
- * Returns a function that is true until switchTo is called again. Callers check it after each
- * await, so that a late answer is dropped if the person has moved on.
+ * Ends the current step, which cancels its request and releases its camera. Clears what it showed,
+ * and returns the signal that is aborted when the new step ends in its turn.
  */
-function switchTo(view) {
-  stopStream(cameraStream);
-  cameraStream = null;
-  element("video").srcObject = null;
-  for (const id of ["hint", "photo", "video"]) element(id).hidden = id !== view;
-  element("stage").classList.toggle("mirrored", view === "video");
-  element("result").hidden = true;
-  showFigures({});
-  setText("camera", cameraButtonLabel(view));
-  switchCount += 1;
-  const thisSwitch = switchCount;
-  return () => thisSwitch === switchCount;
+function beginStep() {
+  currentStep.abort();
+  currentStep = new AbortController();
+  const { signal } = currentStep;
+  view.forgetPicture();
+  view.showStage("hint");
+  view.clearFigures();
+  view.showMessage({});
+  if (hasLiveCamera) setCameraButton("start_camera", useCamera);
+  else setCameraButton("take_photograph", () => element("capture").click()); // a phone's camera app
+  if (isHolding) {
+    isHolding = false;
+    announce("fiqa:retake");
+  }
+  return signal;
 }
 
-/** Scales the SVG overlay to an image of this size, so that the box is drawn in its pixels. */
-function fitOverlay(width, height) {
-  element("marks").setAttribute("viewBox", `0 0 ${width} ${height}`);
+/** Gives the first button a word and an action. It is never replaced, so it keeps the focus. */
+function setCameraButton(key, action) {
+  element("camera").textContent = word(key);
+  element("camera").onclick = action;
 }
 
-/** Shows a photograph's file, has it assessed, and shows the result. */
-async function usePhoto(file) {
-  if (!file) return;
-  const isCurrent = switchTo("photo");
-  const photo = element("photo");
-  URL.revokeObjectURL(photo.src);
-  photo.src = URL.createObjectURL(file);
-  showMessage("Assessing…", []);
-  // The server reads formats that few browsers can show, such as HEIC.
-  const decoding = photo.decode().then(() => true, () => false);
-  const [result, isVisible] = await Promise.all([assess(file), decoding]);
-  if (!isCurrent()) return;
-  photo.hidden = !isVisible;
-  if (isVisible) fitOverlay(photo.naturalWidth, photo.naturalHeight);
-  showResult(isVisible ? result : { ...result, box: null });
+/** Shows the page as it starts, with a message if there is one. */
+function showStart(message = {}) {
+  beginStep();
+  view.showStage("hint", word("hint"));
+  view.showMessage(message);
 }
 
-/** Starts the camera and assesses its frames, or says why the camera cannot be used. */
+/** Shows an accepted picture, which is on the stage, as held. The action `retake` gives it up. */
+function hold({ picture, answer }, retake) {
+  view.showFigures(answer, picture);
+  view.showMessage({ headline: word("accepted"), sentences: [word("held")], tone: "good" });
+  view.offerDownload(picture.file.name);
+  setCameraButton("retake", retake);
+  isHolding = true;
+  announce("fiqa:capture", { photograph: picture.file, assessment: answer });
+}
+
+/** Ignores the error with which a step's work stops when the step has ended, and throws others. */
+function ignoreAbort(error) {
+  if (error.name !== "AbortError") throw error;
+}
+
+// The service's answers.
+
+/** Returns whether the service accepted a picture. Without a threshold, it accepts none. */
+function isAccepted(answer) {
+  return answer.accept === true && answer.threshold !== null;
+}
+
+/** Returns the sentences for an answer that is no acceptance, the most important first. */
+function adviceOf(answer) {
+  if (answer.advice?.length) return answer.advice;
+  if (answer.status === "unreadable") return [word("unreadable")];
+  if (answer.status === "no_face") return [word("show_face")];
+  if (answer.status === "ok" && answer.threshold === null) return [word("no_threshold")];
+  return [word("try_again")];
+}
+
+/** Returns the message for a file that was not accepted. */
+function verdictOf(answer) {
+  const sentences = adviceOf(answer);
+  if (answer.status === "ok" && answer.accept !== false) {
+    return { headline: word("scored"), sentences };
+  }
+  let key = "not_checked";
+  if (answer.status === "no_face") key = "no_face";
+  else if (answer.accept === false && answer.status !== "unreadable") key = "rejected";
+  return { headline: word(key), sentences, tone: "bad" };
+}
+
+// The camera.
+
+/** Runs the camera until a photograph is held, or says why the camera cannot be used. */
 async function useCamera() {
-  const isCurrent = switchTo("video");
+  const signal = beginStep();
+  setCameraButton("stop_camera", () => showStart());
+  view.showMessage({ sentences: [word("starting_camera")] });
   try {
-    const stream = await navigator.mediaDevices.getUserMedia({ video: CAMERA_SETTINGS });
-    if (!isCurrent()) {
-      stopStream(stream); // the person chose something else while the browser asked permission
-      return;
-    }
-    cameraStream = stream;
-    element("video").srcObject = stream;
-    stream.getVideoTracks()[0].onended = () => switchTo("hint");
-    await element("video").play();
+    await startCamera(signal);
   } catch (error) {
-    if (!isCurrent()) return;
-    switchTo("hint");
-    const wasDenied = error.name === "NotAllowedError";
-    const remedy = wasDenied ? "Allow this page to use it" : "Check that it is connected and free";
-    showMessage("No camera", [`${remedy}, or choose a photograph.`], "bad");
+    const key = error.name === "NotAllowedError" ? "camera_denied" : "camera_failed";
+    if (!signal.aborted) showNoCamera(key);
     return;
   }
-  await assessFramesWhile(isCurrent);
+  await watchFrames(signal).catch(ignoreAbort);
 }
 
-/** Assesses camera frames one by one, until `isCurrent()` is false. A hidden tab sends none. */
-async function assessFramesWhile(isCurrent) {
-  const canvas = document.createElement("canvas");
-  while (isCurrent()) {
-    const result = document.hidden ? {} : await assessFrame(canvas);
-    if (!isCurrent()) return;
-    if (result.status || result.detail) showResult(result);
-    const pause = result.detail ? RETRY_PAUSE : FRAME_PAUSE;
-    await new Promise((resume) => setTimeout(resume, pause));
+/** Goes back to the start, and says why there is no camera. */
+function showNoCamera(key) {
+  showStart({ headline: word("no_camera"), sentences: [word(key)], tone: "bad" });
+}
+
+/** Shows the camera's live picture, and releases the camera when `signal` is aborted. */
+async function startCamera(signal) {
+  const video = element("video");
+  const stream = await navigator.mediaDevices.getUserMedia({ video: CAMERA_SETTINGS });
+  const release = () => stream.getTracks().forEach((track) => track.stop());
+  if (signal.aborted) release(); // the person moved on while the browser asked for permission
+  signal.throwIfAborted();
+  signal.addEventListener("abort", () => {
+    release();
+    video.srcObject = null;
+  });
+  stream.getVideoTracks()[0].onended = () => showNoCamera("camera_failed");
+  video.srcObject = stream;
+  view.showStage("video");
+  await video.play();
+  while (!video.videoWidth) await pause(FRAME_PAUSE, signal);
+}
+
+/** Has one frame after another assessed, guides the person, and holds the best accepted frame. */
+async function watchFrames(signal) {
+  const guiding = new AbortController(); // ends at the first accepted frame
+  signal.addEventListener("abort", () => guiding.abort());
+  const guide = new Guide(guiding.signal);
+  const showTrouble = (sentence) => {
+    view.clearFigures();
+    guide.insist(sentence);
+  };
+  const sender = new Sender(signal, showTrouble);
+  let best = null;
+  for (;;) {
+    const frame = await nextAnsweredFrame(sender, showTrouble, signal);
+    // By the time that a late answer comes, the camera shows something else.
+    if (!frame.isLate) view.showFigures(frame.answer, frame.picture);
+    if (!isAccepted(frame.answer)) {
+      guide.suggest(adviceOf(frame.answer)[0]);
+    } else if (!best) {
+      best = frame;
+      guiding.abort();
+      view.showMessage({ sentences: [word("hold_still")], tone: "good" });
+      pause(CHOOSING_TIME, signal).then(() => holdFrame(best)).catch(ignoreAbort);
+    } else if (frame.answer.score > best.answer.score) {
+      best = frame;
+    }
+    await pause(FRAME_PAUSE, signal);
   }
 }
 
-/**
- * Returns the answer for the camera's present frame, or {} if there is no frame yet.
- * The frame is sent at its full size, since shrinking it would lower its score.
- */
-async function assessFrame(canvas) {
-  const { videoWidth: width, videoHeight: height } = element("video");
-  if (!width) return {};
-  canvas.width = width;
-  canvas.height = height;
-  canvas.getContext("2d").drawImage(element("video"), 0, 0);
-  fitOverlay(width, height);
-  const jpeg = await new Promise((done) => canvas.toBlob(done, "image/jpeg", JPEG_QUALITY));
-  return assess(jpeg);
+/** Sends the camera's newest frame until one is answered, and returns that with its answer. */
+async function nextAnsweredFrame(sender, showTrouble, signal) {
+  const makePicture = (maxBytes) => framePicture(element("video"), Math.min(maxBytes, USUAL_BYTES));
+  for (;;) {
+    try {
+      return await sender.untilAnswered(makePicture);
+    } catch (error) {
+      signal.throwIfAborted();
+      if (!(error instanceof UnusablePicture)) throw error;
+      showTrouble(word(error.message));
+      await pause(UNUSABLE_FRAME_PAUSE, signal);
+    }
+  }
 }
 
-/** Shows the names of the served scorer and aligner, and the score that a face needs. */
-async function showModel() {
-  const response = await fetch("health");
-  const { model } = await response.json();
-  setText("model", `Scored by ${model.scorer}, on faces from ${model.aligner}.`);
-  if (model.threshold !== null) setText("threshold", `(needs ${model.threshold.toFixed(2)})`);
+/** Releases the camera, and holds one of its frames. */
+async function holdFrame(frame) {
+  const signal = beginStep();
+  await view.showPicture(frame.picture, signal);
+  hold(frame, useCamera);
 }
 
-// A photograph can come from the camera, the file chooser, the clipboard, or a drop on the page.
-element("camera").onclick = () => {
-  if (!hasLiveCamera) element("capture").click(); // on a phone, this opens its camera app
-  else if (element("video").hidden) useCamera();
-  else switchTo("hint");
-};
+// A file.
+
+/** Has a file assessed, and holds it or says what is wrong with it. */
+async function useFile(file) {
+  if (!file) return;
+  const signal = beginStep();
+  view.showMessage({ sentences: [word("checking")] });
+  try {
+    const result = await assessFile(await ChosenFile.open(file), signal);
+    await view.showPicture(result.picture, signal);
+    if (isAccepted(result.answer)) {
+      hold(result, () => showStart());
+    } else {
+      view.showFigures(result.answer, result.picture);
+      view.showMessage(verdictOf(result.answer));
+    }
+  } catch (error) {
+    if (signal.aborted) return;
+    if (!(error instanceof UnusablePicture)) throw error;
+    const sentences = [word(error.message), word("choose_another")];
+    showStart({ headline: word("not_checked"), sentences, tone: "bad" });
+  }
+}
+
+/** Sends a chosen file, shrunk if need be, and returns the picture that was sent with its answer. */
+async function assessFile(chosen, signal) {
+  const sender = new Sender(signal, (sentence) => view.showMessage({ sentences: [sentence] }));
+  const first = await sender.untilAnswered(async (maxBytes) => {
+    const picture = await chosen.picture(USUAL_BYTES, maxBytes);
+    await view.showPicture(picture, signal);
+    return picture;
+  });
+  const isFaceSmall = first.answer.reasons?.some((reason) => SMALL_FACE_REASONS.includes(reason));
+  if (isAccepted(first.answer) || !isFaceSmall || chosen.isOriginal(first.picture)) return first;
+  // Our shrinking may be at fault. If a proxy refuses the larger picture, the first answer stands.
+  const second = await sender.once((maxBytes) => chosen.picture(LARGE_BYTES, maxBytes));
+  return second.answer?.status === "ok" ? second : first;
+}
+
+// A file can come from the file chooser, a phone's camera app, the clipboard, or a drop on the page.
 element("choose").onclick = () => element("file").click();
 for (const input of [element("file"), element("capture")]) {
   input.onchange = () => {
-    usePhoto(input.files[0]);
+    useFile(input.files[0]);
     input.value = ""; // so that the same file can be chosen again
   };
 }
-document.onpaste = (event) => usePhoto(event.clipboardData.files[0]);
+document.onpaste = (event) => useFile(event.clipboardData.files[0]);
 document.ondragover = (event) => {
   event.preventDefault();
   document.body.classList.add("dragging");
@@ -216,8 +250,9 @@ document.ondragleave = () => document.body.classList.remove("dragging");
 document.ondrop = (event) => {
   event.preventDefault();
   document.body.classList.remove("dragging");
-  usePhoto(event.dataTransfer.files[0]);
+  useFile(event.dataTransfer.files[0]);
 };
 
-switchTo("hint");
-showModel();
+document.body.classList.toggle("embedded", isEmbedded);
+view.showFixedWords();
+showStart();
