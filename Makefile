@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+EXTRAS ?= serve
 
 .PHONY: install gate test test-gpu test-fake-gpu lint docs demo bench check-install constraints
 
@@ -15,11 +16,11 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --force-reinstall --no-deps -c constraints.txt opencv-python-headless
 	touch $@
 
-# Makes the light install in .venv-gate. It has no PyTorch, and only runs and serves bundles.
+# Makes the light install afresh in .venv-gate. It has no PyTorch, and only runs and serves bundles.
+# `make gate EXTRAS=serve,video,heif` adds videos and HEIC photographs, whose wheels are under the GPL.
 gate:
-	$(PYTHON) -m venv .venv-gate
-	.venv-gate/bin/pip install --quiet --no-warn-conflicts -c constraints.txt -r requirements/serve.txt
-	.venv-gate/bin/pip install --quiet --no-deps --force-reinstall .
+	$(PYTHON) -m venv --clear .venv-gate
+	.venv-gate/bin/pip install --quiet -c constraints.txt './packaging/gate$(if $(EXTRAS),[$(EXTRAS)])'
 
 # Tests that need real faces or weights read FIQA_LAB_TEST_DATA, and skip without it.
 # Any GPU is hidden, because many tests expect the CPU's results to the last digit.
@@ -66,11 +67,13 @@ bench: install
 	$(BIN)/python -m experiments.speed.gate
 	$(BIN)/python -m experiments.speed.commands
 
-# Checks each way to install the project, in a new environment.
+# Checks each way to install the last commit, in a new environment. PART=gate checks only the light install.
 check-install: install
-	PYTHON=$(PYTHON) sh tests/check_install.sh
+	PYTHON=$(PYTHON) sh tests/check_install.sh $(PART)
 
-# Pins the versions that are installed in .venv.
+# Pins the versions that are installed in .venv. insightface asks for opencv-python, which `install`
+# removes again, so that gets the version of opencv-python-headless.
 constraints: install
 	$(BIN)/pip list --format=freeze --exclude-editable \
-	  | grep -viE '^(nvidia-|cuda-|triton=|pip=|fiqa)' | sed 's/+.*//' > constraints.txt
+	  | grep -viE '^(nvidia-|cuda-|triton=|pip=|fiqa)' | sed 's/+.*//' \
+	  | sed '/^opencv-python-headless==/{h;s/-headless//;G;}' > constraints.txt

@@ -72,6 +72,8 @@ PUBLIC = {
     "score": "api.scoring",
     "train": "launch.from_python",
 }
+#: The public names that work in the light install too, which only runs bundles.
+IN_LIGHT_INSTALL = ("Assessment", "Assessor", "UserError")
 
 
 def __dir__() -> list[str]:
@@ -86,7 +88,10 @@ if not TYPE_CHECKING:  # A type checker that saw this function would accept any 
         if name not in PUBLIC:
             raise AttributeError(f"module 'fiqa_lab' has no attribute {name!r}")
         from fiqa_lab.process.caller_state import imports_leave_no_trace
+        from fiqa_lab.process.installation import require_full_install
 
+        if name not in IN_LIGHT_INSTALL:
+            require_full_install(f"fiqa_lab.{name}")
         with imports_leave_no_trace():
             globals()[name] = getattr(import_module(f"fiqa_lab.{PUBLIC[name]}"), name)
         return globals()[name]

@@ -7,7 +7,6 @@ bundles.
 """
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Self, cast
 
@@ -16,6 +15,7 @@ from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.media.sources import log_notes
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import bundle
+from fiqa_lab.process.installation import is_light_install
 from fiqa_lab.store.retired import load_bundle, retirement_notes
 
 
@@ -90,10 +90,10 @@ def _from_bundle(words: list[str], settings: dict[str, object]) -> BaseAssessor:
 
 def _from_settings(words: list[str], settings: dict[str, object]) -> BaseAssessor:
     """Builds an assessor from a calibration or overrides, if any. This needs the full install."""
-    if not find_spec("hydra"):
+    if is_light_install():
         raise UserError(
             "The light install loads only bundles, as in Assessor.load('gate.zip').\n"
-            "Make one in the whole framework: export calibration=FILE out=gate.zip"
+            "Make one in the full install: export calibration=FILE out=gate.zip"
         )
     from fiqa_lab.builder.assessors import load_assessor  # which imports Hydra
 

@@ -17,9 +17,9 @@ import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
-from fiqa_lab.errors import UserError, unknown_name_error
+from fiqa_lab.errors import unknown_name_error
+from fiqa_lab.process import installation
 from fiqa_lab.process.setup import plain_errors, prepare_process
 
 #: The commands that have a YAML file in ``conf/``, whose settings ``key=value`` words can change.
@@ -48,14 +48,27 @@ USAGE = "\n".join(
         "  python -m fiqa_lab score input=photos out=scores.csv",
     ]
 )
+LIGHT_USAGE = (
+    "usage: fiqa-lab serve bundle=FILE [key=value ...]\n\n"
+    "This is the light install, which runs bundles. 'serve --help' shows the settings.\n"
+    "The other commands, such as score, calibrate and export, need the full install."
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command that the arguments name. By default they are the process's own."""
     if arguments is None:
         arguments = sys.argv[1:]
+    clash = installation.clash_warning()
+    if clash:
+        print(f"Warning: {clash}", file=sys.stderr)
     if not arguments or arguments[0] in ("-h", "--help", "help"):
-        print(USAGE)
+        print(LIGHT_USAGE if installation.is_light_install() else USAGE)
+        return
+    if arguments[0] == "--version":
+        versions = installation.installed_versions()
+        lines = [f"{name} {version}" for name, version in versions.items()]
+        print("\n".join(lines) or "fiqa_lab runs from a folder, and is not installed.")
         return
     command, *words = arguments
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may be in any script
@@ -74,8 +87,7 @@ def _run(command: str, words: list[str]) -> None:
 
         serve.run(words)
         return
-    if not find_spec("hydra"):
-        raise UserError(f"{command} needs the whole framework, and this is the light install.")
+    installation.require_full_install(f"The command {command}")
 
     if command in CONFIGURED_COMMANDS:
         from fiqa_lab.launch.command_line import run_command

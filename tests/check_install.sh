@@ -1,32 +1,43 @@
 #!/bin/sh
-# Checks each way to install the project, in a new environment.
+# Checks each way to install the project's last commit, in a new environment.
 #
 # 1. The full install, from a wheel and from a git URL, must run the demo from another folder.
-# 2. The light install, which has no PyTorch, must accept the same photographs as the full one.
-# 3. The light install must serve a bundle over HTTP.
+# 2. The light install, with pip and uv, from a wheel, an sdist, a folder and a git URL, and from a
+#    lock file, must be consistent, and accept the same photographs as the full one.
+# 3. With its extras, it must serve a bundle over HTTP, and read videos and HEIC photographs.
 #
-# `sh tests/check_install.sh light` skips the first check. WHOLE names the full install's Python.
+# `sh tests/check_install.sh gate` skips the first check, which takes minutes and gigabytes.
+# WHOLE names the full install's Python.
 set -eu
+case ${1:-} in
+  "" | gate) ;;
+  *) echo "usage: sh tests/check_install.sh [gate]" >&2; exit 2 ;;
+esac
 project=$(pwd)
 whole=${WHOLE:-$project/.venv/bin/python}
+python=$(command -v "${PYTHON:-python3}")
 scratch=$(mktemp -d)
-server=
-trap 'test -z "$server" || kill "$server"; rm -rf "$scratch"' EXIT
-unset FIQA_LAB_WEIGHTS MLFLOW_TRACKING_URI
+trap 'rm -rf "$scratch"' EXIT
+unset FIQA_LAB_WEIGHTS MLFLOW_TRACKING_URI VIRTUAL_ENV
 export FIQA_LAB_CACHE="$scratch/cache"
+env="$scratch/env/bin"
+clone="$scratch/clone"
+pins="$clone/constraints.txt"
 
-git clone --quiet "$project" "$scratch/clone"
-if [ "${1:-}" != light ]; then
-  "$whole" -m build --wheel --outdir "$scratch/dist" "$scratch/clone" >/dev/null
-  for source in "$scratch"/dist/*.whl "git+file://$project"; do
-    rm -rf "$scratch/env" "$scratch/work"
-    "${PYTHON:-python3}" -m venv "$scratch/env"
-    "$scratch/env/bin/pip" install --quiet --no-compile -c "$project/constraints.txt" "$source"
-    "$scratch/env/bin/pip" uninstall --quiet -y opencv-python
-    "$scratch/env/bin/pip" install --quiet --force-reinstall --no-deps \
-      -c "$project/constraints.txt" opencv-python-headless
+git clone --quiet "$project" "$clone"
+# The framework is built first, so that its checkpoints lie in the clone's folder build/.
+"$whole" -m build --quiet --wheel --outdir "$scratch/full" "$clone" >/dev/null
+"$whole" -m build --quiet --outdir "$scratch/dist" "$clone/packaging/gate" >/dev/null
+
+if [ "${1:-}" != gate ]; then
+  for source in "$scratch"/full/*.whl "git+file://$clone"; do
+    rm -rf "$scratch/work"
+    "$python" -m venv --clear "$scratch/env"
+    "$env/pip" install --quiet --no-compile -c "$pins" "$source"
+    "$env/pip" uninstall --quiet -y opencv-python
+    "$env/pip" install --quiet --force-reinstall --no-deps -c "$pins" opencv-python-headless
     mkdir "$scratch/work"
-    (cd "$scratch/work" && ../env/bin/fiqa-lab eval out=demo >/dev/null)
+    (cd "$scratch/work" && "$env/fiqa-lab" eval out=demo >/dev/null)
     test -s "$scratch/work/demo/report.html"
     echo "ok: $source"
   done
@@ -35,48 +46,49 @@ fi
 # The full install makes a bundle, and the decisions that the light install must repeat.
 mkdir -p "$scratch/gate/photos"
 cd "$scratch/gate"
-"$whole" - >/dev/null <<'END'
-from pathlib import Path
-from fiqa_lab import cli
-from fiqa_lab.data.readers import demo
-
-faces = demo.read()
-for number, name in enumerate(faces.images["image"][::3]):
-    Path(f"photos/{number:02}.ppm").write_bytes(faces.read(name))
-cli.main(["calibrate", "input=photos", "target.discard=0.4", "out=gate.json"])
-cli.main(["score", "input=photos", "calibration=gate.json"])
-cli.main(["export", "calibration=gate.json", "out=gate.zip"])
-END
+"$whole" "$project/tests/check_gate.py" prepare >/dev/null
 
 unset PYTHONPATH
-light="$scratch/clone/.venv-gate/bin"
-"${PYTHON:-python3}" -m venv "$scratch/clone/.venv-gate"
-(cd ../clone && "$light/pip" install --quiet -c constraints.txt -r requirements/gate.txt &&
-  "$light/pip" install --quiet --no-deps .)
-"$light/python" - <<'END'
-import csv
-from fiqa_lab import Assessor
+"$python" -m venv "$scratch/tools"
+"$scratch/tools/bin/pip" install --quiet uv
+PATH="$scratch/tools/bin:$PATH"
+export UV_PYTHON_DOWNLOADS=never
+wheel=$(echo "$scratch"/dist/*.whl)
+url="git+file://localhost$clone#subdirectory=packaging/gate" # older pips demand a host
 
-expected = [row["accept"] == "True" for row in csv.DictReader(open("scores.csv"))]
-found = [result.accept for result in Assessor.load("gate.zip").stream("photos")]
-assert found == expected and len(set(found)) == 2, (found, expected)
-END
-echo "ok: the light install, $(du -sm "$light/.." | cut -f1) MB"
+# Usage: check WHAT ENVIRONMENT [EXTRA ...]
+check() {
+  what=$1
+  environment=$2
+  shift 2
+  pip --python "$environment/bin/python" check >pip.log || { cat pip.log; exit 1; }
+  "$environment/bin/python" "$project/tests/check_gate.py" check "$@"
+  echo "ok: the light install, $what: $(du -sm "$environment" | cut -f1) MB"
+}
+with_pip() {
+  "$python" -m venv --clear --without-pip "$scratch/env"
+  pip --python "$env/python" install --quiet --no-compile -c "$pins" "$1"
+}
+with_uv() {
+  uv venv --quiet --clear --python "$python" "$scratch/env"
+  uv pip install --quiet --python "$env/python" -c "$pins" "$1"
+}
 
-make --silent -C ../clone gate
-PYTHONUNBUFFERED=1 "$light/fiqa-lab" serve bundle=gate.zip port=0 >serve.log &
-server=$!
-"$light/python" - <<'END'
-import json, re, time
-from urllib.request import ProxyHandler, build_opener
+for installer in pip uv; do
+  "with_$installer" "$wheel"
+  check "by $installer from a wheel" "$scratch/env"
+  "with_$installer" "fiqa-lab-gate[serve] @ $url"
+  check "by $installer from a git URL, with serve" "$scratch/env" serve
+done
+with_pip "$(echo "$scratch"/dist/*.tar.gz)[serve,video,heif]"
+check "by pip from an sdist, with every extra" "$scratch/env" serve video heif
 
-for _ in range(300):
-    if address := re.search(r"http://127.0.0.1:\d+", open("serve.log").read()):
-        break
-    time.sleep(0.1)
-fetch = build_opener(ProxyHandler({})).open
-assert fetch(f"{address[0]}/page.js").read()
-photo = open("photos/00.ppm", "rb").read()
-assert json.load(fetch(f"{address[0]}/assess", photo))["status"] == "ok"
-END
-echo "ok: the service, $(du -sm "$light/.." | cut -f1) MB"
+make --silent -C "$clone" gate PYTHON="$python"
+check "by make gate" "$clone/.venv-gate" serve
+
+# A user's project locks the newest versions, and is then installed from its lock file alone.
+uv init --quiet --bare --python "$python" "$scratch/product"
+uv add --quiet --project "$scratch/product" --no-sync "fiqa-lab-gate[serve] @ $url"
+uv sync --quiet --project "$scratch/product" --python "$python" --locked
+locked=$(grep -c '^\[\[package]]' "$scratch/product/uv.lock")
+check "from a uv.lock of $locked packages" "$scratch/product/.venv" serve

@@ -34,7 +34,7 @@ GREY_GATE = Path(__file__).parent / "formats/bundle/1.zip"  # scores an image by
 #: The command, where nothing of the whole framework can be imported.
 LIGHT = """
 import sys
-heavy = "hydra omegaconf torch pandas scipy onnx mlflow jinja2 yaml multipart python_multipart"
+heavy = "hydra omegaconf torch pandas scipy onnx mlflow jinja2 yaml"
 sys.modules.update(dict.fromkeys(heavy.split()))
 from fiqa_lab import cli
 cli.main()

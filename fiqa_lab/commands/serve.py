@@ -14,12 +14,12 @@ import ssl
 import warnings
 from contextlib import suppress
 from dataclasses import fields
-from importlib.util import find_spec
 from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fiqa_lab.errors import UserError, unknown_name_error
+from fiqa_lab.process.installation import is_light_install, require_extra
 
 if TYPE_CHECKING:
     from fiqa_lab.core.assessor import BaseAssessor
@@ -55,8 +55,7 @@ def run(words: list[str]) -> None:
         print(USAGE)
         return
     settings = _parse_settings(words)
-    if not (find_spec("fastapi") and find_spec("uvicorn")):
-        raise UserError("serve needs two more packages: pip install fastapi uvicorn")
+    require_extra("serve", "serve")
     import uvicorn
 
     from fiqa_lab.service.app import create_app
@@ -166,7 +165,7 @@ def _load_assessor(bundle_path: str | None, workers: int) -> "BaseAssessor":
         return load_bundle(
             Path(bundle_path).expanduser(), threads=max(1, available_cores() // workers)
         )
-    if not find_spec("hydra"):  # Only the full install can build the default assessor.
+    if is_light_install():  # Only the full install can build the default assessor.
         raise UserError("The light install serves a bundle: serve bundle=gate.zip")
     return Assessor.load()
 

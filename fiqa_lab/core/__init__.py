@@ -5,6 +5,6 @@ finds the face, ``aligner`` crops it, a scorer rates the crop, and ``calibration
 result is an ``assessment``. ``provenance`` records which settings and files made a result.
 ``blue_faces`` warns of arrays whose colour channels are in the wrong order.
 
-This package needs no PyTorch: only NumPy, onnxruntime, OpenCV, Pillow with pillow-heif, and for
-videos PyAV.
+This package needs no PyTorch: only NumPy, onnxruntime, OpenCV and Pillow. Videos also need PyAV,
+and HEIC photographs pillow-heif.
 """

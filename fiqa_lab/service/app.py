@@ -20,6 +20,7 @@ from starlette.requests import ClientDisconnect
 
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor
+from fiqa_lab.core.media import heif
 from fiqa_lab.core.media.images import FORMATS
 from fiqa_lab.core.media.sources import StillBytes
 from fiqa_lab.service import schema
@@ -219,6 +220,9 @@ def _assess_or_refuse(
     Raises:
         Refused: If the image is too large or unreadable, or if assessing it raises any error.
     """
+    missing_decoder = heif.missing_decoder_message(image)
+    if missing_decoder:
+        raise Refused(400, "unreadable", missing_decoder)
     try:
         results = assess_image(StillBytes(image))
     except Exception as error:  # a decoder or a network may fail on an odd image in any way

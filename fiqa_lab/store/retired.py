@@ -11,6 +11,7 @@ are never changed. So retiring weights takes only that file and its YAML file.
 The light install loads bundles, so this module must not read YAML or import PyTorch.
 """
 
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
 from fiqa_lab.formats import bundle
 from fiqa_lab.formats import calibration as calibration_format
+from fiqa_lab.process.installation import HASHES_FILE, is_light_install
 from fiqa_lab.store.files import packaged_folder
 
 RETIRED_NAME = re.compile(r"(?P<former_name>.+)_v(?P<version>\d+)")
@@ -53,19 +55,31 @@ class RetiredModel(NamedTuple):
         )
 
 
+def _checksums(name: str) -> dict[str, str]:
+    """Returns the SHA-256 of the weights that come with fiqa_lab, and have or had this name.
+
+    The light install has no checkpoints, but a file with their hashes.
+    """
+    pattern = re.compile(rf"{re.escape(name)}(_v\d+)?")
+    if HASHES_FILE.exists() and is_light_install():
+        stored = json.loads(HASHES_FILE.read_text())
+        return {stem: checksum for stem, checksum in stored.items() if pattern.fullmatch(stem)}
+    files = packaged_folder("checkpoints").glob("*.ckpt")
+    return {file.stem: sha256(file) for file in files if pattern.fullmatch(file.stem)}
+
+
 def current_checksum(name: str) -> str | None:
     """Returns the SHA-256 of the weights that come with fiqa_lab under this name today, if any."""
-    files = {file.stem: file for file in packaged_folder("checkpoints").glob("*.ckpt")}
-    return sha256(files[name]) if name in files else None
+    return _checksums(name).get(name)
 
 
 def predecessors(name: str) -> list[RetiredModel]:
     """Returns the retired weights that once had this name, the oldest first."""
     models = []
-    for file in packaged_folder("checkpoints").glob("*.ckpt"):
-        match = RETIRED_NAME.fullmatch(file.stem)
+    for stem, checksum in _checksums(name).items():
+        match = RETIRED_NAME.fullmatch(stem)
         if match and match["former_name"] == name:
-            models.append(RetiredModel(int(match["version"]), file.stem, name, sha256(file)))
+            models.append(RetiredModel(int(match["version"]), stem, name, checksum))
     # A copy of the current weights is not retired until something replaces them.
     return sorted(model for model in models if model.checksum != current_checksum(name))
 

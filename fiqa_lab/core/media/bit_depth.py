@@ -5,14 +5,14 @@ for sRGB. In linear light or in HDR it would leave bands in the shadows, so the 
 then fetched with a second decoder.
 """
 
-import io
 from typing import Any
 
 import cv2
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import TiffImageFile
+
+from fiqa_lab.core.media import heif
 
 WHITE_16_BIT = 65535
 #: Two decoders agree on a value if they differ by at most this many levels of 255.
@@ -106,8 +106,7 @@ def with_all_bits(
 def _decoded_in_16_bits(image: Image.Image, bits: int, data: bytes) -> np.ndarray:
     """Decodes an image's file anew, as RGB of ``uint16``, turned just as Pillow leaves it."""
     if image.format == "HEIF":
-        pictures = pillow_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False)
-        return np.asarray(pictures[image.tell()])[..., :3].astype(np.uint16)
+        return heif.decoded_in_16_bits(data, image.tell())
     if image.tell():
         raise ValueError("OpenCV decodes only the first frame.")
     layout = getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration)

@@ -6,6 +6,7 @@ the package ``av``, which is imported only when a file is neither an image nor t
 """
 
 import io
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from PIL import Image
 
 from fiqa_lab.core.media.images import FORMATS, BadImage
-from fiqa_lab.errors import UserError
+from fiqa_lab.process.installation import missing_extra_message
 
 if TYPE_CHECKING:
     from av.container import InputContainer
@@ -57,6 +58,10 @@ WEBP_ANIMATION_FLAG = 2
 PHOTOGRAPH_BRANDS = (b"heic", b"heix", b"mif1", b"mif2", b"avif", b"crx ")
 #: Eight packets of MPEG-TS in a row. Each begins with a G, and takes 188, 192 or 204 bytes.
 TS_PACKETS = re.compile(rb"(G.{187}){8}|(G.{191}){8}|(G.{203}){8}", re.DOTALL)
+#: How the usual containers begin: MP4, Matroska, AVI, Ogg, FLV, ASF and MPEG-PS.
+CONTAINER_START = re.compile(
+    rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI |OggS|FLV\x01|0&\xb2u|\x00\x00\x01\xba", re.DOTALL
+)
 CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # text has none
 
 #: A file: its path, its contents, or the open file.
@@ -124,7 +129,12 @@ def _other_content(file: BinaryIO, suffix: str) -> Content:
         is_program = is_text and suffix in TYPESCRIPT_SUFFIXES
         is_other = is_program or _has_pictures(file, probe_bytes) is False
         return Content.OTHER if is_other else Content.VIDEO
-    return Content.VIDEO if not is_text and _has_pictures(file, probe_bytes) else Content.OTHER
+    if is_text:
+        return Content.OTHER
+    if not find_spec("av") and (CONTAINER_START.match(head) or TS_PACKETS.search(head)):
+        message = missing_extra_message("A file seems to be a video, and reading it", "video")
+        logging.getLogger("fiqa_lab").warning(message)
+    return Content.VIDEO if _has_pictures(file, probe_bytes) else Content.OTHER
 
 
 def image_content(file: BinaryIO, suffix: str) -> Content | None:
@@ -185,12 +195,6 @@ def _has_pictures(file: BinaryIO, probe_bytes: int | None) -> bool | None:
             if stream is not None and stream.codec_context and stream.codec_context.width:
                 return True
     return None
-
-
-def require_decoder() -> None:
-    """Raises a ``UserError`` if the package ``av``, which opening a video needs, is missing."""
-    if not find_spec("av"):
-        raise UserError("A video needs a decoder, which is not installed: pip install av")
 
 
 def open_container(

@@ -10,6 +10,7 @@ JPEG at full size until that is needed.
 """
 
 import io
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -19,10 +20,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image
 
-from fiqa_lab.core.media import bit_depth
+from fiqa_lab.core.media import bit_depth, heif
 from fiqa_lab.core.media.colour import Conversion, MatrixConversion
 from fiqa_lab.core.media.colour_tags import conversion_of
 from fiqa_lab.core.media.headers import PNG_SIGNATURE, skipped_by_pillow, without_colour_chunks
@@ -34,7 +34,10 @@ MAX_PIXELS = 120_000_000
 #: large photographs fit in memory.
 BATCH_PIXELS = 40_000_000
 #: The formats that are read, by Pillow's names.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
+FORMATS = (
+    *("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF"),
+    *(["HEIF"] if heif.HAS_DECODER else []),
+)
 #: The EXIF orientations that swap an image's width and height.
 SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 #: How each EXIF orientation is undone once width and height are in place, as OpenCV's flip codes:
@@ -47,8 +50,6 @@ DEEP_FORMATS = ("PNG", "JPEG2000", "AVIF", "HEIF")
 #: file *underfilled*, and warn of it. A 16-bit file counts as one if, once it is converted to
 #: 8 bits, its brightest value is at most this.
 UNDERFILLED_MAX_LEVEL = 64
-
-pillow_heif.register_heif_opener()
 
 
 class BadImage(Exception):
@@ -112,6 +113,10 @@ def decode_image(data: bytes) -> np.ndarray:
 
 def _open_header(data: bytes, max_pixels: int) -> Image.Image:
     """Opens an image without decoding its pixels, and refuses it if it has too many."""
+    missing_decoder = heif.missing_decoder_message(data)
+    if missing_decoder:
+        logging.getLogger("fiqa_lab").warning(missing_decoder)
+        raise BadImage("unreadable")
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
     except (OSError, ValueError):

@@ -25,13 +25,13 @@ from fiqa_lab.core.media.containers import (
     MediaFile,
     image_content,
     opened,
-    require_decoder,
     suffix_of,
 )
 from fiqa_lab.core.media.images import FORMATS, BadImage, failure_status, open_photo, to_rgb
 from fiqa_lab.core.media.sources import ImageLike, image_source, is_camera_reading
 from fiqa_lab.core.media.thinning import thinned
 from fiqa_lab.errors import UserError
+from fiqa_lab.process.installation import require_extra
 
 if TYPE_CHECKING:
     from fiqa_lab.core.media.decoding import LazyFrames
@@ -131,7 +131,7 @@ def _lazy_frames(source: MediaFile, max_pixels: int) -> "LazyFrames":
             yield from _animation_frames(file, max_pixels)
         else:
             format_name = "mjpeg" if content is Content.MOTION_JPEG else None
-            require_decoder()
+            require_extra("A video", "video")
             from fiqa_lab.core.media.decoding import decoded_frames
 
             yield from decoded_frames(file, format_name, max_pixels)
