@@ -274,7 +274,8 @@ def test_the_best_accepted_frame_is_held_by_keyboard_alone(page, serve):
     assert decoded(held).shape[::-1] == CAMERA_SIZE and is_upright(decoded(held))
     score = Assessor.load(GREY_GATE).assess(held).score
     assert page.evaluate("events[0].assessment.score") == pytest.approx(score)
-    expect(page.locator("#figures")).to_contain_text(f"Score {score:.2f} (needs 100.00)")
+    assert float(page.locator("#score").text_content().split()[1]) == pytest.approx(score, abs=0.01)
+    expect(page.locator("#threshold")).to_have_text("(needs 100.00)")
 
     service.reply = lambda upload: answer()
     page.keyboard.press("Shift+Tab")
@@ -387,11 +388,11 @@ def test_a_late_answer_is_never_shown(page, serve):
     assert not events(page) and cameras_in_use(page) == 0
 
 
-def skip_until(page, text):
+def skip_until(page, text, step=700):
     """Moves the page's clock on until it shows a message, to save waiting for its pauses."""
 
     def is_shown():
-        page.clock.run_for(400)
+        page.clock.run_for(step)
         return text in page.get_by_role("status").text_content()
 
     wait_for(page, is_shown)
@@ -410,6 +411,7 @@ def test_each_trouble_clears_the_verdict_is_explained_and_passes(page, serve):
         (HTMLResponse("<h1>Too Large</h1>", 413), WORDS["too_large"]),
         (HTMLResponse("<h1>Bad Gateway</h1>", 502), WORDS["unreachable"]),
         (HTMLResponse("<h1>Gateway Time-out</h1>", 504), WORDS["no_answer"]),
+        (HTMLResponse("<h1>Forbidden</h1>", 403), WORDS["refused"].format(code=403)),
         (HTMLResponse("<h1>Log in</h1>"), WORDS["unexpected"].format(code=200)),
     ]
     for response, sentence in troubles:
@@ -427,7 +429,7 @@ def test_each_trouble_clears_the_verdict_is_explained_and_passes(page, serve):
 
     skip_until(page, "Smile.")
     service.is_answering.clear()
-    skip_until(page, WORDS["no_answer"])
+    skip_until(page, WORDS["slow"])
     expect_no_verdict(page)
     stalled = len(service.uploads)
     wait_for(page, lambda: page.clock.run_for(2000) or len(service.uploads) > stalled)
@@ -436,7 +438,7 @@ def test_each_trouble_clears_the_verdict_is_explained_and_passes(page, serve):
     skip_until(page, "Accepted")
 
 
-def test_a_file_waits_as_long_as_a_busy_server_asks(page, serve):
+def test_a_file_waits_for_a_busy_server_and_gives_up_on_a_broken_one(page, serve):
     service = serve()
     service.reply = lambda upload: HTMLResponse("Busy", 503, {"Retry-After": "50"})
     page.clock.install()
@@ -449,6 +451,12 @@ def test_a_file_waits_as_long_as_a_busy_server_asks(page, serve):
     assert len(service.uploads) == 1
     page.clock.run_for(30_000)
     expect_message(page, "Accepted")
+
+    service.reply = lambda upload: HTMLResponse("Broken", 500)
+    choose(page, DARK)
+    skip_until(page, WORDS["failed"] + WORDS["try_later"], step=2000)
+    expect(page.locator("#decision")).to_have_text(WORDS["not_checked"])
+    assert service.uploads.count(DARK) == 8
 
 
 def test_huge_files_are_shrunk_or_refused_before_they_are_sent(page, serve):
@@ -474,19 +482,20 @@ def test_huge_files_are_shrunk_or_refused_before_they_are_sent(page, serve):
 def test_shrinking_does_not_make_a_face_too_small(page, serve, phone_photograph):
     service = serve()
     too_far = answer(reasons=["too_far"], advice=["Move closer."])
-    service.reply = lambda upload: None if upload == phone_photograph else too_far
+    replies = iter([too_far, HTMLResponse("Busy", 503), None])
+    service.reply = lambda upload: next(replies)
     page.goto(service.url)
     choose(page, phone_photograph)
     expect_message(page, "Accepted")
-    assert photograph_in_event(page) == phone_photograph and len(service.uploads) == 2
+    assert photograph_in_event(page) == phone_photograph and len(service.uploads[0]) <= 1e6
     # The service's box is the whole upright picture, and so has its shape.
     assert page.locator("#marks").get_attribute("viewBox") == "0 0 2400 1800"
     assert page.locator("#box").get_attribute("width") == "2400"
 
     refusal = HTMLResponse("Too Large", 413)
-    service.reply = lambda upload: refusal if upload == phone_photograph else too_far
+    service.reply = lambda upload: refusal if len(upload) > 1e6 else too_far
     choose(page, phone_photograph)
-    expect_message(page, "Move closer.")
+    expect_message(page, "Move closer." + WORDS["shrunk"])
 
 
 def test_without_a_camera(page, serve):
@@ -627,9 +636,10 @@ def nginx(locations):
 
 def test_behind_nginx_under_a_prefix(page, serve, phone_photograph):
     service = serve()
-    usual = manual_block("nginx").replace("http://127.0.0.1:8000", service.url)
-    strict = usual.replace("/gate/ {", "/strict/ { client_max_body_size 600k;")
-    with nginx(usual + strict) as site:
+    manuals = manual_block("nginx").replace("http://127.0.0.1:8000", service.url)
+    bare = f"location /gate/ {{ proxy_pass {service.url}/; }}"
+    strict = bare.replace("/gate/ {", "/strict/ { client_max_body_size 600k;")
+    with nginx(bare + strict + manuals.replace("/gate/", "/manual/")) as site:
         assert requests.post(f"{site}/gate/assess", phone_photograph).status_code == 413
         page.goto(f"{site}/gate")
         choose(page, phone_photograph)
@@ -653,3 +663,5 @@ def test_behind_nginx_under_a_prefix(page, serve, phone_photograph):
         expect_message(page, "Accepted")
         assert WORDS["shrinking"] in str(page.evaluate("messages"))
         assert photograph_in_event(page) == service.uploads[-1]
+
+        assert requests.post(f"{site}/manual/assess", phone_photograph).json()["accept"]

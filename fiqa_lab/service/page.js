@@ -3,7 +3,7 @@
 
 import { announce, isEmbedded } from "./page_events.js";
 import { Guide } from "./page_guide.js";
-import { ChosenFile, UnusablePicture, framePicture } from "./page_pictures.js";
+import { ChosenFile, NotChecked, framePicture } from "./page_pictures.js";
 import { Sender, pause } from "./page_requests.js";
 import { word } from "./page_settings.js";
 import * as view from "./page_view.js";
@@ -13,7 +13,7 @@ const FRAME_PAUSE = 150; // between an answer and the next camera frame
 const UNUSABLE_FRAME_PAUSE = 2000;
 const CHOOSING_TIME = 2000; // from the first accepted frame, in which a better one may come
 const USUAL_BYTES = 1_000_000; // of a picture; by default, nginx refuses more than 1 MiB
-const LARGE_BYTES = 8_000_000; // of a second try, if shrinking may have made the face too small
+const FILE_TRIES = 8; // a file is given up after this many troubles in a row
 const SMALL_FACE_REASONS = ["too_far", "low_resolution"];
 const CAMERA_SETTINGS = { facingMode: "user", width: { ideal: 1920 }, height: { ideal: 1080 } };
 
@@ -91,16 +91,23 @@ function adviceOf(answer) {
   return [word("try_again")];
 }
 
+/** Returns whether a picture may have failed only because the page shrank it. */
+function mayFailByShrinking({ picture, answer }) {
+  const isFaceSmall = answer.reasons?.some((reason) => SMALL_FACE_REASONS.includes(reason));
+  return picture.isShrunk && (isFaceSmall || answer.status === "no_face");
+}
+
 /** Returns the message for a file that was not accepted. */
-function verdictOf(answer) {
-  const sentences = adviceOf(answer);
-  if (answer.status === "ok" && answer.accept !== false) {
-    return { headline: word("scored"), sentences };
+function verdictOf(result) {
+  const { answer } = result;
+  const sentences = [...adviceOf(answer)];
+  if (mayFailByShrinking(result)) sentences.push(word("shrunk"));
+  if (answer.status === "no_face") return { headline: word("no_face"), sentences, tone: "bad" };
+  if (answer.status === "unreadable") {
+    return { headline: word("not_checked"), sentences, tone: "bad" };
   }
-  let key = "not_checked";
-  if (answer.status === "no_face") key = "no_face";
-  else if (answer.accept === false && answer.status !== "unreadable") key = "rejected";
-  return { headline: word(key), sentences, tone: "bad" };
+  if (answer.accept === false) return { headline: word("rejected"), sentences, tone: "bad" };
+  return { headline: word("scored"), sentences };
 }
 
 // The camera.
@@ -180,8 +187,8 @@ async function nextAnsweredFrame(sender, showTrouble, signal) {
       return await sender.untilAnswered(makePicture);
     } catch (error) {
       signal.throwIfAborted();
-      if (!(error instanceof UnusablePicture)) throw error;
-      showTrouble(word(error.message));
+      if (!(error instanceof NotChecked)) throw error;
+      showTrouble(error.message);
       await pause(UNUSABLE_FRAME_PAUSE, signal);
     }
   }
@@ -208,12 +215,12 @@ async function useFile(file) {
       hold(result, () => showStart());
     } else {
       view.showFigures(result.answer, result.picture);
-      view.showMessage(verdictOf(result.answer));
+      view.showMessage(verdictOf(result));
     }
   } catch (error) {
     if (signal.aborted) return;
-    if (!(error instanceof UnusablePicture)) throw error;
-    const sentences = [word(error.message), word("choose_another")];
+    if (!(error instanceof NotChecked)) throw error;
+    const sentences = [error.message, error.remedy];
     showStart({ headline: word("not_checked"), sentences, tone: "bad" });
   }
 }
@@ -221,16 +228,17 @@ async function useFile(file) {
 /** Sends a chosen file, shrunk if need be, and returns the picture that was sent with its answer. */
 async function assessFile(chosen, signal) {
   const sender = new Sender(signal, (sentence) => view.showMessage({ sentences: [sentence] }));
-  const first = await sender.untilAnswered(async (maxBytes) => {
-    const picture = await chosen.picture(USUAL_BYTES, maxBytes);
-    await view.showPicture(picture, signal);
-    return picture;
-  });
-  const isFaceSmall = first.answer.reasons?.some((reason) => SMALL_FACE_REASONS.includes(reason));
-  if (isAccepted(first.answer) || !isFaceSmall || chosen.isOriginal(first.picture)) return first;
-  // Our shrinking may be at fault. If a proxy refuses the larger picture, the first answer stands.
-  const second = await sender.once((maxBytes) => chosen.picture(LARGE_BYTES, maxBytes));
-  return second.answer?.status === "ok" ? second : first;
+  const send = (wishedBytes) =>
+    sender.untilAnswered(async (maxBytes) => {
+      const picture = await chosen.picture(wishedBytes, maxBytes);
+      await view.showPicture(picture, signal);
+      return picture;
+    }, FILE_TRIES);
+  const first = await send(USUAL_BYTES);
+  if (!mayFailByShrinking(first)) return first;
+  // As much as the service and any proxy will take, which may be no more than before.
+  const second = await send(Infinity);
+  return second.picture.width > first.picture.width ? second : first;
 }
 
 // A file can come from the file chooser, a phone's camera app, the clipboard, or a drop on the page.

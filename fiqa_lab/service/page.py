@@ -57,11 +57,16 @@ WORDS = {
     "unreadable": "This file cannot be read as a photograph.",
     "too_large": "The picture is too large to send.",
     "shrinking": "The picture is too large for the server. Trying a smaller one…",
-    "no_answer": "The server is not answering. Still trying…",
-    "unreachable": "The server cannot be reached. Trying again…",
-    "busy": "The server is busy. Trying again shortly…",
-    "failed": "The server has a fault, which is not your doing. Trying again…",
-    "unexpected": "The server did not check the picture (code {code}). Try reloading the page.",
+    "shrunk": "The photograph had to be shrunk for the server. It may help to crop it first.",
+    "slow": "Waiting for the server to answer…",
+    "no_answer": "The server is not answering.",
+    "unreachable": "The server cannot be reached.",
+    "busy": "The server is busy.",
+    "failed": "The server has a fault, which is not your doing.",
+    "refused": "The server refused the picture (code {code}). You may need to sign in again.",
+    "unexpected": "The server did not check the picture (code {code}). Reloading may help.",
+    "retrying": "Trying again…",
+    "try_later": "Try again later.",
 }
 #: The media types of the files that the page's HTML loads, by suffix.
 MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}

@@ -14,9 +14,8 @@ export function announce(type, detail = {}) {
   // The browser delivers a message only if the parent has the origin that is named. It logs an
   // error otherwise, so the other origins are skipped if the browser tells us the parent's.
   const parentOrigin = location.ancestorOrigins?.[0] ?? "null";
-  for (const origin of new Set([location.origin, ...settings.allowed_origins])) {
-    if (parentOrigin === "null" || parentOrigin === origin) {
-      window.parent.postMessage({ type, ...detail }, origin);
-    }
-  }
+  const allowed = [...new Set([location.origin, ...settings.allowed_origins])];
+  const origins = allowed.filter((origin) => parentOrigin === "null" || parentOrigin === origin);
+  for (const origin of origins) window.parent.postMessage({ type, ...detail }, origin);
+  if (!origins.length) console.warn(`${parentOrigin} gets no ${type}: name it in allowed_origins.`);
 }

@@ -1,8 +1,9 @@
 // Makes the pictures that are sent, from a camera's frame or a chosen file.
 //
-// A picture is {file, width, height}. Its width and height are 0 if this browser cannot decode it.
+// A picture is {file, width, height, isShrunk}. Its width and height are 0 if this browser cannot
+// decode it. It is shrunk if it has fewer pixels than its source.
 
-import { settings } from "./page_settings.js";
+import { settings, word } from "./page_settings.js";
 
 const FINE_QUALITY = 0.95; // of a JPEG, from 0 to 1; stronger compression would lower the score
 const TIGHT_QUALITY = 0.9; // for a picture that is too large at the fine quality
@@ -13,44 +14,44 @@ const MAX_CANVAS_PIXELS = 16e6; // Safari on a phone draws no more
 const MAX_FILE_BYTES = 100e6;
 const MAX_FILE_PIXELS = 120e6;
 
-/** Thrown if no picture can be sent. Its message is the key of the page's word that says why. */
-export class UnusablePicture extends Error {}
+/** Thrown if a picture cannot be checked. Its `message` tells the person why. */
+export class NotChecked extends Error {
+  /** `remedy` says what to do about a chosen file. */
+  constructor(message, remedy = word("choose_another")) {
+    super(message);
+    this.remedy = remedy;
+  }
+}
 
 /** Returns the camera's present frame as a picture of at most `maxBytes`. */
 export function framePicture(video, maxBytes) {
-  // The frame is copied first, as the video moves on while it is encoded.
-  return jpegPicture(drawn(video, video.videoWidth, video.videoHeight), maxBytes);
+  return jpegPicture(video, video.videoWidth, video.videoHeight, maxBytes);
 }
 
 /** A file that the person chose, from which pictures of different sizes can be made. */
 export class ChosenFile {
   #file;
   #image; // null if this browser cannot decode the file, as most cannot decode HEIC or TIFF
-  #pictures = new Map(); // by the most bytes that were asked for
+  #pictures = new Map(); // the JPEGs made so far, by their limit in bytes
 
   constructor(file, image) {
     this.#file = file;
     this.#image = image;
   }
 
-  /** Reads a file, or throws UnusablePicture if it is huge or cannot be read. */
+  /** Reads a file, or throws NotChecked if it is huge or cannot be read. */
   static async open(file) {
-    if (file.size > MAX_FILE_BYTES) throw new UnusablePicture("too_large");
+    if (file.size > MAX_FILE_BYTES) throw new NotChecked(word("too_large"));
     // A copy, so that the bytes that were accepted stay the same if the file on disk changes.
     const bytes = await file.arrayBuffer().catch(() => {
-      throw new UnusablePicture("unreadable");
+      throw new NotChecked(word("unreadable"));
     });
     const copy = new File([bytes], file.name, { type: file.type });
     const image = await loadedImage(copy);
     if (image && image.naturalWidth * image.naturalHeight > MAX_FILE_PIXELS) {
-      throw new UnusablePicture("too_large");
+      throw new NotChecked(word("too_large"));
     }
     return new ChosenFile(copy, image);
-  }
-
-  /** Returns whether a picture is the file itself, and not a smaller copy. */
-  isOriginal(picture) {
-    return picture.file === this.#file;
   }
 
   /**
@@ -60,15 +61,17 @@ export class ChosenFile {
   async picture(wishedBytes, maxBytes) {
     const file = this.#file;
     if (!this.#image) {
-      if (file.size > maxBytes) throw new UnusablePicture("too_large");
-      return { file, width: 0, height: 0 };
+      if (file.size > maxBytes) throw new NotChecked(word("too_large"));
+      return { file, width: 0, height: 0, isShrunk: false };
     }
     const bytes = Math.min(wishedBytes, maxBytes);
     // Browsers give this size, and draw the image, as its EXIF orientation says.
     const { naturalWidth: width, naturalHeight: height } = this.#image;
-    if (file.size <= bytes && width * height <= settings.max_pixels) return { file, width, height };
+    if (file.size <= bytes && width * height <= settings.max_pixels) {
+      return { file, width, height, isShrunk: false };
+    }
     if (!this.#pictures.has(bytes)) {
-      this.#pictures.set(bytes, await jpegPicture(drawn(this.#image, width, height), bytes));
+      this.#pictures.set(bytes, await jpegPicture(this.#image, width, height, bytes));
     }
     return this.#pictures.get(bytes);
   }
@@ -102,10 +105,11 @@ function drawn(source, width, height) {
 }
 
 /**
- * Returns a canvas as a JPEG picture of at most `maxBytes`. It keeps as many pixels as will fit,
- * since the service's rules judge the size of the face in the picture that is sent.
+ * Returns an image or a video's frame as a JPEG picture of at most `maxBytes`. It keeps as many
+ * pixels as will fit, since the service's rules judge the size of the face in what is sent.
  */
-async function jpegPicture(whole, maxBytes) {
+async function jpegPicture(source, sourceWidth, sourceHeight, maxBytes) {
+  const whole = drawn(source, sourceWidth, sourceHeight); // a copy, as a video moves on meanwhile
   let canvas = whole;
   let blob = await encoded(canvas, FINE_QUALITY);
   if (blob.size > maxBytes) blob = await encoded(canvas, TIGHT_QUALITY);
@@ -113,17 +117,17 @@ async function jpegPicture(whole, maxBytes) {
     const scale = SHRINK_MARGIN * Math.sqrt(maxBytes / blob.size);
     const width = canvas.width * scale;
     const height = canvas.height * scale;
-    if (Math.min(width, height) < MIN_SIDE) throw new UnusablePicture("too_large");
+    if (Math.min(width, height) < MIN_SIDE) throw new NotChecked(word("too_large"));
     canvas = drawn(whole, width, height);
     blob = await encoded(canvas, TIGHT_QUALITY);
   }
   const file = new File([blob], "photograph.jpg", { type: blob.type });
-  return { file, width: canvas.width, height: canvas.height };
+  return { file, width: canvas.width, height: canvas.height, isShrunk: canvas.width < sourceWidth };
 }
 
 /** Returns a canvas as the bytes of a JPEG. */
 async function encoded(canvas, quality) {
   const blob = await new Promise((done) => canvas.toBlob(done, "image/jpeg", quality));
-  if (!blob) throw new UnusablePicture("too_large"); // the browser is out of memory
+  if (!blob) throw new NotChecked(word("too_large")); // the browser is out of memory
   return blob;
 }

@@ -3,7 +3,7 @@
 // An answer is the service's JSON about a picture. Anything else is trouble: silence, an error of
 // the service, or a proxy's page.
 
-import { UnusablePicture } from "./page_pictures.js";
+import { NotChecked } from "./page_pictures.js";
 import { settings, word } from "./page_settings.js";
 
 // Times are in milliseconds.
@@ -18,8 +18,9 @@ const BAD_REQUEST = 400;
 const TOO_LARGE = 413;
 /** The key of the page's word for each HTTP code that has its own. */
 const TROUBLE_BY_CODE = {
+  401: "refused",
+  403: "refused",
   408: "no_answer",
-  [TOO_LARGE]: "shrinking",
   429: "busy",
   500: "failed",
   502: "unreachable",
@@ -50,23 +51,31 @@ export class Sender {
   }
 
   /**
-   * Sends a picture again and again until it is answered, and returns {picture, answer, isLate}.
-   * `makePicture(maxBytes)` gives the picture for each try. A hidden tab sends nothing.
+   * Sends a picture until it is answered, and returns {picture, answer, isLate}. Throws NotChecked
+   * after `maxTries` troubles. `makePicture(maxBytes)` gives the picture for each try.
    */
-  async untilAnswered(makePicture) {
-    for (let troubles = 0; ; troubles += 1) {
-      while (document.hidden) await pause(RETRY_PAUSES[0], this.#signal);
-      const reply = await this.once(makePicture);
+  async untilAnswered(makePicture, maxTries = Infinity) {
+    let troubles = 0;
+    for (;;) {
+      while (document.hidden) await pause(RETRY_PAUSES[0], this.#signal); // nobody is looking
+      const reply = await this.#sendOnce(makePicture);
       if (reply.answer) return reply;
-      if (reply.code === TOO_LARGE) this.#lowerLimit(reply.picture.file.size);
-      this.#onTrouble(word(reply.trouble, { code: reply.code }));
-      const usualPause = RETRY_PAUSES[Math.min(troubles, RETRY_PAUSES.length - 1)];
+      if (reply.code === TOO_LARGE) {
+        this.#lowerLimit(reply.picture.file.size);
+        this.#onTrouble(word("shrinking"));
+        continue;
+      }
+      const cause = word(reply.trouble, { code: reply.code });
+      troubles += 1;
+      if (troubles >= maxTries) throw new NotChecked(cause, word("try_later"));
+      this.#onTrouble(`${cause} ${word("retrying")}`);
+      const usualPause = RETRY_PAUSES[Math.min(troubles, RETRY_PAUSES.length) - 1];
       await pause(Math.max(usualPause, reply.retryAfter ?? 0), this.#signal);
     }
   }
 
   /** Sends one picture. Returns {picture, isLate} with either `answer` or `trouble`. */
-  async once(makePicture) {
+  async #sendOnce(makePicture) {
     const picture = await makePicture(this.#maxBytes);
     this.#signal.throwIfAborted();
     const request = new AbortController();
@@ -77,7 +86,7 @@ export class Sender {
       setTimeout(cancel, this.#timeout),
       setTimeout(() => {
         isLate = true;
-        if (!this.#signal.aborted) this.#onTrouble(word("no_answer"));
+        if (!this.#signal.aborted) this.#onTrouble(word("slow"));
       }, PATIENCE),
     ];
     const reply = await post(picture.file, request.signal);
@@ -89,11 +98,11 @@ export class Sender {
     return { picture, isLate, ...reply };
   }
 
-  /** Halves the size of later pictures, or throws UnusablePicture if they would be tiny. */
+  /** Halves the size of later pictures, or throws NotChecked if they would be tiny. */
   #lowerLimit(refusedBytes) {
     if (refusedBytes < 2 * MIN_SHRUNK_BYTES) {
       this.#maxBytes = settings.max_bytes;
-      throw new UnusablePicture("too_large");
+      throw new NotChecked(word("too_large"));
     }
     this.#maxBytes = refusedBytes / 2;
   }
