@@ -20,7 +20,7 @@ PROJECT = Path(__file__).parents[1]
 PYPROJECT = tomllib.loads((PROJECT / "pyproject.toml").read_text())
 # Every folder and module in the package's root. Each may import only from those before it.
 LAYERS = [
-    *("errors", "process", "core", "formats", "components", "metrics", "nets", "store", "config"),
+    *("errors", "process", "core", "components", "formats", "metrics", "nets", "store", "config"),
     *("data", "detectors", "recognizers", "scorers", "pipeline", "models", "studies", "report"),
     *("papers", "builder", "api", "assessor", "mlflow_model", "service", "commands", "launch"),
     *("cli", "__main__"),

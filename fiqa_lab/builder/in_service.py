@@ -14,28 +14,35 @@ import numpy as np
 
 from fiqa_lab import config
 from fiqa_lab.builder.parts import Builder
+from fiqa_lab.builder.rules import refuse_unusable_rules
 from fiqa_lab.config.options import EvalOptions
 from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.provenance.hashes import hash_for_table
 from fiqa_lab.data.gate_log import GateLog
-from fiqa_lab.errors import UserError
+from fiqa_lab.data.log_columns import RULES_COLUMN
+from fiqa_lab.errors import UserError, first_few
 from fiqa_lab.formats.score_table import WEIGHTS_COLUMN
 from fiqa_lab.scorers.logged import Logged
 from fiqa_lab.store.retired import current_checksum, load_calibration, predecessors, retired_model
 from fiqa_lab.studies.evidence import CalibratedScorer, Combination
+from fiqa_lab.studies.rule_breaks import RuleCheck
 
 #: A log that does not name its scorer is taken for another scorer's if over this share of its
 #: scores lie outside the range of all the scores that the calibration was made on.
 MOST_OUTSIDE_CALIBRATION = 0.5
+#: Stands for the rule that a row broke, if the log does not name it.
+UNKNOWN_RULE = "unknown"
 WRONG_CALIBRATION_ADVICE = (
     "Use the calibration that goes with this log, or give its number with threshold=."
 )
 
 
 def threshold_in_service(
-    builder: Builder, combinations: list[Combination], options: EvalOptions
+    builder: Builder, combinations: list[Combination], options: EvalOptions, has_templates: bool
 ) -> tuple[CalibratedScorer | None, list[str]]:
     """Returns the threshold to audit with its scorer, if there is one, and notes for the reader.
+
+    ``has_templates`` says whether the data set compares sets of images, which rules cannot judge.
 
     Raises:
         UserError: If the threshold does not belong to exactly one of the study's scorers.
@@ -45,7 +52,12 @@ def threshold_in_service(
     if isinstance(scorer, Logged):
         return _for_log(scorer, calibration, options.threshold)
     if calibration:
-        return _find_calibrated_scorer(calibration, combinations, builder), []
+        calibrated = _find_calibrated_scorer(calibration, combinations, builder)
+        if not calibration.rules:
+            return calibrated, []
+        refuse_unusable_rules(calibration.rules, calibrated.aligner, has_templates)
+        components = builder.components_for(calibration, calibrated.scorer)
+        return calibrated._replace(check=RuleCheck(calibration.rules, components)), []
     if options.threshold is not None:
         return _with_only_scorer(options.threshold, combinations), []
     return None, []
@@ -103,7 +115,7 @@ def _for_log(
             )
     threshold: float | None
     if calibration:
-        notes += _check_origin(log, calibration)
+        notes += _check_origin(log, calibration) + _find_broken_rules(log, calibration)
         threshold = calibration.threshold
     elif typed is not None:
         threshold = scorer.oriented(typed)
@@ -112,7 +124,38 @@ def _for_log(
         notes += _notes_on_decisions(log, threshold)
     if threshold is None:
         return None, notes
-    return CalibratedScorer(scorer, None, threshold), notes + log.check_threshold(threshold)
+    check = RuleCheck(calibration.rules) if calibration and calibration.rules else None
+    return CalibratedScorer(scorer, None, threshold, check), notes + log.check_threshold(threshold)
+
+
+def _find_broken_rules(log: GateLog, calibration: Calibration) -> list[str]:
+    """Sees to it that the log says which rows broke the calibration's rules, and returns notes.
+
+    Raises:
+        UserError: If the log is of a gate with other rules, or cannot show what the rules did.
+    """
+    if log.broken_rules is not None:
+        logged = set(";".join(np.unique(log.broken_rules)).split(";")) - {""}
+        if logged <= calibration.rules.keys():
+            return []
+        raise UserError(
+            f"{log.path} is from a gate with rules that the calibration lacks: "
+            f"{first_few(sorted(logged - calibration.rules.keys()))}.\n{WRONG_CALIBRATION_ADVICE}"
+        )
+    if not calibration.rules:
+        return []
+    if not log.decision_column:
+        raise UserError(
+            f"The calibration has rules, but {log.path} does not say which photographs broke them. "
+            f"It needs the column {RULES_COLUMN}, or the gate's decisions.\nTo audit the threshold "
+            "alone, give its number with threshold=."
+        )
+    is_by_rule = (log.accepted == 0) & (log.only_scores >= calibration.threshold)
+    log.broken_rules = np.where(is_by_rule, UNKNOWN_RULE, "").astype(object)
+    return [
+        f"The log has no column {RULES_COLUMN}. So a photograph that reached the threshold, and "
+        "was rejected all the same, is taken to have broken a rule."
+    ]
 
 
 def _notes_on_decisions(log: GateLog, threshold: float | None) -> list[str]:

@@ -28,6 +28,7 @@ from omegaconf import DictConfig
 from fiqa_lab import config
 from fiqa_lab.builder.aligners import AlignerChooser
 from fiqa_lab.builder.factory import PartFactory
+from fiqa_lab.builder.rules import meter_for, refuse_unusable_rules, with_every_component
 from fiqa_lab.builder.source_code import import_target
 from fiqa_lab.builder.terms import terms_of_parts
 from fiqa_lab.builder.weights import note_missing_weights, source_of_weights
@@ -38,11 +39,13 @@ from fiqa_lab.core.calibration import Calibration
 from fiqa_lab.core.detection.detector import Detector
 from fiqa_lab.core.provenance.fingerprint import OWN_CODE, BuiltPart, Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
+from fiqa_lab.core.rules import limited_components
 from fiqa_lab.data.traits import dataset_traits
 from fiqa_lab.errors import Problems, UserError
 from fiqa_lab.formats import bundle
 from fiqa_lab.formats import calibration as calibration_format
 from fiqa_lab.scorers.bundle import ScorerFromBundle
+from fiqa_lab.scorers.components import Components
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.store.retired import load_calibration
 
@@ -257,14 +260,40 @@ class Builder(PartFactory):
         if calibration_file:
             calibration = load_calibration(calibration_file)
             self.check_calibration(calibration, scorer, aligner)
-        components = None
-        if with_components and scorer.name != config.COMPONENTS_SCORER:
+            refuse_unusable_rules(calibration.rules, aligner, has_templates=False)
+        components: Scorer | None = None
+        if calibration:
+            components = self.components_for(calibration, scorer, with_components)
+        if with_components and not components and scorer.name != config.COMPONENTS_SCORER:
             components = self.scorer(config.COMPONENTS_SCORER, None)
 
         terms = self._terms(scorer, aligner, calibration)
         # These scores from the checkpoint let the assessor give a new score as a percentile.
         reference_scores = scorer.history.reference
         return BaseAssessor(aligner, scorer, calibration, reference_scores, components, terms)
+
+    def components_for(
+        self, calibration: Calibration, scorer: Scorer, with_all: bool = False
+    ) -> Components | None:
+        """Returns the scorer of the components that a calibration's rules limit, if they limit any.
+
+        Args:
+            calibration: The one that ``calibration=`` gives.
+            scorer: The scorer that it is for.
+            with_all: Whether to measure every other component too, as far as the same models allow.
+        """
+        names = limited_components(calibration.rules)
+        if not names:
+            return None
+        if isinstance(scorer, ScorerFromBundle) and bundle.names_a_bundle(
+            Path(self.cfg.calibration)
+        ):
+            assert scorer.meter
+            meter = scorer.meter
+        else:
+            entry = self.entry("scorer", config.COMPONENTS_SCORER)
+            meter = meter_for(names, entry, calibration.component_models)
+        return Components.of_meter(with_every_component(meter) if with_all else meter)
 
     def has_only_light_parts(self) -> bool:
         """Returns whether all the parts made so far are quick on a CPU, and need no PyTorch there.
@@ -287,6 +316,9 @@ class Builder(PartFactory):
         else:
             models = (scorer, aligner.detector, scorer.recognizer)
             terms = terms_of_parts(self.cfg, [self.built_part(model) for model in models if model])
+        if calibration and calibration.component_models:
+            entry = self.entry("scorer", config.COMPONENTS_SCORER)
+            terms[config.COMPONENTS_SCORER] = entry["licence"]
         cautions = [terms.get(CAUTION), scorer.history.caution, calibration and calibration.caution]
         if any(cautions):
             terms[CAUTION] = " ".join(caution for caution in cautions if caution)

@@ -77,7 +77,9 @@ def _build_study(dataset: Dataset, builder: Builder, options: EvalOptions) -> St
     has_images = not dataset.log and dataset.read is not None
     runs_recognizers = has_images and builder.should_run_recognizers(protocol.has_mates)
     combinations = builder.combinations(dataset, runs_recognizers)
-    calibrated, notes = threshold_in_service(builder, combinations, options)
+    calibrated, notes = threshold_in_service(
+        builder, combinations, options, dataset.templates is not None
+    )
     protocol.notes += notes
     if has_images and not runs_recognizers:
         # With no mates, a recogniser could only show how often it matches two different people.

@@ -33,6 +33,7 @@ from fiqa_lab.core.assessor import CAUTION, BaseAssessor
 from fiqa_lab.core.detection.detector import WholeImage
 from fiqa_lab.core.graph import CpuNetwork
 from fiqa_lab.core.reasons import COST_PREFIX
+from fiqa_lab.core.rules import as_settings
 from fiqa_lab.data.readers import demo
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import bundle
@@ -40,6 +41,7 @@ from fiqa_lab.nets import engine, prelu
 from fiqa_lab.nets.heads import ReasonHead
 from fiqa_lab.nets.network import Network, ScoreAndCosts
 from fiqa_lab.scorers.bundle import ScorerFromBundle
+from fiqa_lab.scorers.components import Components
 from fiqa_lab.scorers.scorer import Scorer
 from fiqa_lab.store.outputs import file_output
 from fiqa_lab.store.retired import retirement_notes
@@ -139,6 +141,8 @@ def _write_bundle(original: BaseAssessor, path: Path) -> str:
     assert isinstance(scorer, Scorer)
     exportable = copy.copy(original)
     exportable.scorer = _as_graph_scorer(scorer)
+    if isinstance(original.components, Components):  # which the rules need
+        exportable.components = original.components.meter
     bundle.save(exportable, path)
     photos = _test_photographs()
     error = _largest_score_difference(original, bundle.load(path), photos)
@@ -151,6 +155,8 @@ def _write_bundle(original: BaseAssessor, path: Path) -> str:
         f"on {len(photos)} test photographs it is within {error:.1g} of the original.",
         f"It holds scorer={scorer.name} and aligner={original.aligner.name}, {decision}",
     ]
+    if original.calibration and original.calibration.rules:
+        lines.append(f"Its rules: {as_settings(original.calibration.rules)}.")
     if isinstance(original.aligner.detector, WholeImage):
         lines.append(
             "It looks for no face, and scores each image whole. Give it only faces that are "
@@ -218,6 +224,7 @@ def _largest_score_difference(
             error = np.abs(actual_outputs - expected_outputs).max()
             is_borderline = abs(expected.score - threshold) <= error
             decisions_agree = expected.accept == actual.accept or is_borderline
+            decisions_agree &= expected.broken_rules == actual.broken_rules
             agree = _is_within_tolerance(error, expected_outputs) and decisions_agree
             largest = max(largest, abs(actual.score - expected.score))
         if not agree:

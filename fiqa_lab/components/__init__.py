@@ -5,4 +5,5 @@ landmarks than OFIQ's, and so claim no conformance. Two further measures of expo
 
 Start with ``measure``, which computes them all for one face. ``geometry`` and ``light`` hold the
 formulas, ``landmarks`` the points that those need, and ``mappings`` the scales from 0 to 100.
+``meter`` puts them together for an assessor.
 """

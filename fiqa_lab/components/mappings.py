@@ -3,21 +3,25 @@
 A quality component is one measure of a face image, such as the head's angle. Its native value is
 the measurement in its own unit, such as degrees or pixels. The curves and their constants are those
 of OFIQ 1.0.3, the reference implementation of the standard ISO/IEC 29794-5, and reproduce its
-published test values exactly. ``expit`` is the logistic function.
+published test values exactly.
 """
 
 from collections.abc import Callable
 
 import numpy as np
-import scipy  # Its subpackages are slow to import, and are imported when they are first used.
 
 #: Takes native values, and returns them on the scale of 0 to 100, before rounding and clipping.
 ComponentMapping = Callable[[np.ndarray], np.ndarray]
 
 
+def _logistic(x: np.ndarray) -> np.ndarray:
+    """Returns 1 / (1 + exp(-x)), without overflowing."""
+    return (1 + np.tanh(x / 2)) / 2
+
+
 def _sigmoid(centre: float, width: float) -> ComponentMapping:
     """Returns an S-shaped mapping that is 50 at ``centre``. A negative ``width`` makes it fall."""
-    return lambda x: 100 * scipy.special.expit((x - centre) / width)
+    return lambda x: 100 * _logistic((x - centre) / width)
 
 
 def _complement(share: np.ndarray) -> np.ndarray:
@@ -45,18 +49,16 @@ def _head_covering_scale(share: np.ndarray) -> np.ndarray:
 #: measures the fault. For ``EyesVisible``, it is the share of the eyes that is hidden.
 OFIQ_MAPPINGS: dict[str, ComponentMapping] = {
     "UnifiedQualityScore": _sigmoid(23, 2.6),
-    "BackgroundUniformity": lambda x: 190 * scipy.special.expit((10 - x) / 100),
+    "BackgroundUniformity": lambda x: 190 * _logistic((10 - x) / 100),
     "IlluminationUniformity": lambda x: 100 * x**0.3,
-    "LuminanceMean": lambda x: (
-        100 * scipy.special.expit((x - 0.2) / 0.05) * scipy.special.expit((0.8 - x) / 0.05)
-    ),
+    "LuminanceMean": lambda x: 100 * _logistic((x - 0.2) / 0.05) * _logistic((0.8 - x) / 0.05),
     "LuminanceVariance": lambda x: 100 * np.sin(np.pi * 60 * x / (60 * x + 1)),
-    "UnderExposurePrevention": lambda x: 120 * (0.832 - scipy.special.expit((x - 0.92) / 0.05)),
+    "UnderExposurePrevention": lambda x: 120 * (0.832 - _logistic((x - 0.92) / 0.05)),
     "OverExposurePrevention": lambda x: 1 / (x + 0.01),
     "DynamicRange": lambda x: 12.5 * x,
-    "Sharpness": lambda x: 115 * scipy.special.expit((x + 20) / 15) - 14,
-    "CompressionArtifacts": lambda x: 103 * scipy.special.expit((x - 0.3308) / 0.092) - 0.0278,
-    "NaturalColour": lambda x: 200 * scipy.special.expit(-x / 10),
+    "Sharpness": lambda x: 115 * _logistic((x + 20) / 15) - 14,
+    "CompressionArtifacts": lambda x: 103 * _logistic((x - 0.3308) / 0.092) - 0.0278,
+    "NaturalColour": lambda x: 200 * _logistic(-x / 10),
     "SingleFacePresent": _complement,
     "EyesOpen": _sigmoid(0.02, 0.01),
     "MouthClosed": _sigmoid(0.2, -0.06),
@@ -64,7 +66,7 @@ OFIQ_MAPPINGS: dict[str, ComponentMapping] = {
     "MouthOcclusionPrevention": _complement,
     "FaceOcclusionPrevention": _complement,
     "InterEyeDistance": _sigmoid(70, 20),
-    "HeadSize": lambda x: 200 * scipy.special.expit(-abs(x - 0.45) / 0.05),
+    "HeadSize": lambda x: 200 * _logistic(-abs(x - 0.45) / 0.05),
     "LeftwardCropOfTheFaceImage": _sigmoid(0.9, 0.1),
     "RightwardCropOfTheFaceImage": _sigmoid(0.9, 0.1),
     "MarginAboveOfTheFaceImage": _sigmoid(1.4, 0.1),

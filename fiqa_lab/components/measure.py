@@ -12,7 +12,6 @@ image* is the photograph warped so that the face lies at a fixed place in 616 x 
 
 import queue
 from collections.abc import Sequence
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -70,7 +69,8 @@ class TfLiteModel:
     One OpenCV network serves one thread at a time, so another copy is loaded when all are busy.
 
     Args:
-        path: The model's file.
+        content: The bytes of the model's file.
+        origin: What to call that file in an error.
         side: The side of its square input, in pixels.
         output: The name of the output to return. By default it is the last.
 
@@ -78,22 +78,24 @@ class TfLiteModel:
         UserError: If the file is not a model that takes such an input and has that output.
     """
 
-    def __init__(self, path: Path, side: int, output: str = "") -> None:
-        self.path = path
+    def __init__(self, content: bytes, origin: str, side: int, output: str = "") -> None:
+        self.content = content
         self.side = side
         self.output = output
         self._free_networks: queue.SimpleQueue[cv2.dnn.Net] = queue.SimpleQueue()
         try:
             self(np.zeros((side, side, 3), "u1"))
         except cv2.error as error:
-            raise UserError(f"{path} is not the MediaPipe model that is expected here.") from error
+            raise UserError(
+                f"{origin} is not the MediaPipe model that is expected here."
+            ) from error
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         """Returns the model's output for one image of RGB bytes, ``[side, side, 3]``."""
         try:
             network = self._free_networks.get_nowait()
         except queue.Empty:
-            network = cv2.dnn.readNetFromTFLite(np.frombuffer(self.path.read_bytes(), "u1"))
+            network = cv2.dnn.readNetFromTFLite(np.frombuffer(self.content, "u1"))
         network.setInput(cv2.dnn.blobFromImage(image, 1 / 255))
         output = network.forward(self.output).copy()
         self._free_networks.put(network)

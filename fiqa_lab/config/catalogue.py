@@ -32,7 +32,7 @@ Entry = dict[str, Any]
 
 #: The groups of parts. A run can choose several entries from each.
 PARTS = ("aligner", "recognizer", "scorer")
-GROUPS = ("experiment", "dataset", "degradation", "pairs", *PARTS, "model")
+GROUPS = ("experiment", "dataset", "degradation", "pairs", "rules", *PARTS, "model")
 #: The keys of an entry that describe it, and are not arguments of its class.
 DESCRIPTIONS = {"about", "kind", "range", "licence", "source", "native", "aligner", "recognizer"}
 #: The scorer that measures single aspects of quality, such as pose and sharpness. The setting

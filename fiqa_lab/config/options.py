@@ -62,6 +62,7 @@ ShareUpToOne = Annotated[float, _number("a share above 0 and up to 1", lambda x:
 Proportion = Annotated[float, _number("a share from 0 to 1", lambda x: 0 <= x <= 1)]
 NonNegative = Annotated[float, _number("a number from 0", lambda x: 0 <= x < math.inf)]
 Positive = Annotated[float, _number("a number above 0", lambda x: x > 0)]
+Finite = Annotated[float, _number("a number", math.isfinite)]
 Seconds = Annotated[float, _number("seconds from 0", lambda x: x >= 0)]
 Gigabytes = Annotated[float, _number("a number of gigabytes from 0", lambda x: x >= 0)]
 OneOrMore = Annotated[list[T], BeforeValidator(_as_list)]
@@ -224,23 +225,32 @@ class StudyOptions(DataOptions):
 
 @dataclass
 class TargetOptions:
-    """What a quality threshold must achieve. The user sets one of the two.
+    """What a quality threshold must achieve. The user sets one of the three.
 
     Attributes:
         discard: The largest share of the images that it may reject.
         fnmr: The false non-match rate that is to hold among the images that it keeps.
+        threshold: The threshold itself, whose effects are then only measured.
     """
 
     discard: Share | None
     fnmr: Share | None
+    threshold: Finite | None
 
 
 @dataclass(kw_only=True)
 class CalibrateOptions(StudyOptions):
-    """The settings of ``calibrate``. ``input`` gives unlabelled images in place of a data set."""
+    """The settings of ``calibrate``.
+
+    Attributes:
+        input: Unlabelled images, in place of a data set.
+        target: What the threshold must achieve.
+        rules: The limits that a face must keep to as well, by their names. They are unchecked.
+    """
 
     input: str | None
     target: TargetOptions
+    rules: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -331,7 +341,7 @@ class EvalOptions(StudyOptions):
     audit: AuditOptions
     costs: Literal["once", "again", "never"]
     calibration: Path | None
-    threshold: Annotated[float, _number("a number", math.isfinite)] | None
+    threshold: Finite | None
     alignment: AlignmentOptions | None
     train_seed: WholeFromZero
     reuse: bool

@@ -67,6 +67,11 @@ def to_hydra(command: str, overrides: Sequence[Override]) -> list[Override]:
     """
     overrides = list(overrides)
     typed = by_key(overrides)
+    if command != "calibrate" and any(each.key_segments[0] == "rules" for each in overrides):
+        raise UserError(
+            f"{command} takes no rules of its own. Give them to calibrate, which stores them with "
+            "its threshold, and then name that file here with calibration=FILE."
+        )
     if "dataset" in typed and typed["dataset"].items == [LOG_DATASET]:
         overrides = _with_logged_scorer(overrides)
     elif "calibration" in typed and typed["calibration"].text != "null":
@@ -350,10 +355,11 @@ def _hydra_prefix(override: Override) -> str:
             )
         return "++"
 
-    # Two more kinds of valid key may be missing from the config. A key such as model.lr may appear
-    # only in a preset, as model.presets.paper.lr, or only as a default argument of the model's
-    # class. And dataset.title is optional.
+    # Three more kinds of valid key may be missing from the config. A key such as model.lr may
+    # appear only in a preset, as model.presets.paper.lr, or only as a default argument of the
+    # model's class. dataset.title is optional. And a rule may be added, which is checked later.
     is_model_setting = segments[0] == "model" and len(segments) == 2
-    if is_model_setting or override.key == "dataset.title":
+    is_rule = segments[0] == "rules" and len(segments) == 2
+    if is_model_setting or is_rule or override.key == "dataset.title":
         return "++"
     return ""

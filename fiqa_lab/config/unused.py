@@ -105,8 +105,8 @@ def _refuse_settings_of_unused_parts(cfg: DictConfig) -> None:
     for group in PARTS:
         used = set(entries.selected(cfg, group))
         used |= {scorer[group] for scorer in scorers if scorer.get(group)}
-        if group == "scorer" and cfg.get("components"):
-            used.add(COMPONENTS_SCORER)  # components=true runs it beside the chosen scorer
+        if group == "scorer" and any(map(cfg.get, ("components", "rules", "calibration"))):
+            used.add(COMPONENTS_SCORER)  # components=true, or a rule, runs it beside the scorer
         used |= {entries.defaults(cfg, group, name).get("detector", name) for name in used}
         # aligner=native gives each network the aligner that it was trained with. Which ones those
         # are is known only once the networks are loaded, so any aligner may be in use.

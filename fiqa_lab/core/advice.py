@@ -31,8 +31,8 @@ RULE_ADVICE = {
 }
 #: The reasons for a rejection that name no fault of the face.
 GENERAL_ADVICE = {
-    LOW_QUALITY: "Take another photograph: face the camera in good light, and hold still.",
-    "no_face": "No face was found. Face the camera, with your whole face in the picture.",
+    LOW_QUALITY: "Take another photograph, sharp and from the front, with your face in full view.",
+    "no_face": "No face was found. Show your whole face, in the middle of the picture.",
     "unreadable": "The file could not be read. Send the photograph again, as a JPEG or PNG.",
     "too_large": "The file is too large. Send a smaller photograph.",
 }

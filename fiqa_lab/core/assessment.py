@@ -5,6 +5,7 @@ scorer (a quality method) rates it. If the assessor has a calibration (a stored 
 score, with any rules), the face is then accepted or rejected.
 """
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -95,3 +96,8 @@ class Assessment:
         assert self.box
         points = np.ravel(self.landmarks or np.zeros(10))
         return Face(np.array([*self.box, self.confidence or 1, *points], "f4"))
+
+
+def rank(result: Assessment) -> tuple[bool, float]:
+    """Returns a key by which the better result sorts higher: by its decision, then its score."""
+    return bool(result.accept), -math.inf if result.score is None else result.score

@@ -1,8 +1,8 @@
 """The assessor, which detects, crops, scores and accepts or rejects faces in images and videos.
 
 An aligner finds each face and crops it, and a scorer gives the crop a quality score. A calibration,
-if there is one, holds the quality threshold that the score must reach. Users get an assessor from
-``fiqa_lab.Assessor.load``. ``Assessor`` is a subclass of this module's ``BaseAssessor``.
+if there is one, holds the quality threshold that the score must reach, and any further rules. Users
+get an assessor from ``fiqa_lab.Assessor.load``, whose class extends this module's ``BaseAssessor``.
 
 A *reference set* holds the scores of many faces, among which a new score gets its percentile. A
 *track* is one face's path through a video. *Terms* are the licences of the models in use.
@@ -22,7 +22,7 @@ import numpy as np
 from fiqa_lab.core.advice import DEFAULT_ADVICE
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
-from fiqa_lab.core.batches import FaceOrFailure, decoded_batches, faces_to_score
+from fiqa_lab.core.batches import FaceOrFailure, FaceToScore, decoded_batches, faces_to_score
 from fiqa_lab.core.blue_faces import BlueFaceAlarm
 from fiqa_lab.core.calibration import Calibration, ReferenceSet, percentile
 from fiqa_lab.core.detection.face import Face, FaceInPhoto
@@ -40,6 +40,7 @@ from fiqa_lab.core.media.sources import (
 from fiqa_lab.core.media.video import VideoFrame, VideoLike, video_frames
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.reasons import reasons_of
+from fiqa_lab.core.rules import Scene, counts_faces
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import UserError, unknown_name_error
 
@@ -109,11 +110,12 @@ class BaseAssessor:
     Args:
         aligner: Finds and crops the faces.
         scorer: Gives each crop its quality score.
-        calibration: Holds the quality threshold. Without one, no face is accepted or rejected.
+        calibration: Holds the quality threshold and the rules. Without one, no face is accepted or
+            rejected.
         reference: The scores among which a new score is ranked, to give its percentile. If there
             is a calibration, the scores that its threshold was chosen on are used instead.
         components: A second scorer, which measures single aspects (components) of quality: light,
-            pose and framing. They are reported, but affect neither the score nor the decision.
+            pose and framing. They are reported, and decide nothing unless a rule limits them.
         terms: The licence terms of its models.
 
     Attributes:
@@ -159,7 +161,7 @@ class BaseAssessor:
             "aligner": self.aligner.name,
             "weights": self.scorer.fingerprint.files.get("weights"),
             "threshold": self.calibration.threshold if self.calibration else None,
-            "rules": {},
+            "rules": dict(self.calibration.rules) if self.calibration else {},
             "reference": self.reference["name"] if self.reference else None,
             "terms": self.terms,
         }
@@ -180,9 +182,10 @@ class BaseAssessor:
                 most prominent face.
             order: The order of an array's channels: ``rgb``, or ``bgr`` for OpenCV's arrays. It has
                 no effect on files, bytes and PIL images, whose order is known.
-            face: The face to assess, if you have detected it already. Our detector is then skipped.
-                It is insightface's ``Face``, or five (x, y) points in pixels: the eyes, the nose
-                and the corners of the mouth, with the picture's left first in each pair.
+            face: The face to assess, if you have detected it already. It is insightface's
+                ``Face``, or five (x, y) points in pixels: the eyes, the nose and the corners of the
+                mouth, with the picture's left first in each pair. Our detector is then skipped,
+                unless a rule needs it to count the faces.
 
         Returns:
             The face's result, or one whose ``status`` says why there is no score.
@@ -359,7 +362,8 @@ class BaseAssessor:
         face: Face | None,
         outputs: Mapping[str, float],
         components: Mapping[str, float],
-        number: int = 0,
+        number: int,
+        scene: Scene,
     ) -> Assessment:
         """Builds a face's assessment from its detection and the scorer's outputs.
 
@@ -372,6 +376,7 @@ class BaseAssessor:
             outputs: The scorer's outputs by name, with the quality score first.
             components: The measures of light, pose and framing, by name.
             number: The face's position among its image's faces, from 0.
+            scene: The image's size, and how many faces it shows.
         """
         assert face
         other_outputs = {key: float(value) for key, value in outputs.items()}
@@ -391,16 +396,20 @@ class BaseAssessor:
             confidence=face.confidence if has_landmarks else None,
             components={key: float(value) for key, value in components.items()},
             turned=90 * face.quarter_turns if has_landmarks else None,
+            face_count=scene.face_count,
         )
-        return self.decide(result)
+        return self.decide(result, scene)
 
-    def decide(self, result: Assessment) -> Assessment:
+    def decide(self, result: Assessment, scene: Scene | None = None) -> Assessment:
         """Returns the result with its ``advice``, and with the calibration's decision, if any.
 
-        Users do not need it, as the other methods' results have both already.
+        Users do not need it, as the other methods' results have both already. Every result
+        passes through it once. ``scene`` is needed only if the result has a face.
         """
+        if result.status == "no_face":
+            result = replace(result, face_count=0)
         if self.calibration:
-            result = self.calibration.decide(result)
+            result = self.calibration.decide(result, scene)
         if not result.reasons:
             return result
         return replace(result, advice=tuple(self.advice[reason] for reason in result.reasons))
@@ -433,7 +442,7 @@ class BaseAssessor:
                     faces = next(faces_by_photo)
                     work += faces_to_score(image, faces, every_face, self.aligner.detector)
                 else:
-                    work.append((0, image))  # a failure counts as face number 0
+                    work.append(image)
             yield from self._assess_faces(work)
 
     def _assess_given_face(
@@ -448,7 +457,12 @@ class BaseAssessor:
             return self.decide(photo)
         assert photo.source is not None
         detection.check_lies_in(image, source, photo.source.shape)
-        (result,) = self._assess_faces([(0, replace(photo, face=detection.face))])
+        face_count = None
+        if self.calibration and counts_faces(self.calibration.rules):
+            face_count = self.aligner.detector.count_with(photo.source, detection.face)
+        height, width = photo.source.shape[:2]
+        work = FaceToScore(replace(photo, face=detection.face), 0, Scene(height, width, face_count))
+        (result,) = self._assess_faces([work])
         return replace(result, confidence=detection.confidence)
 
     def _assess_frame(
@@ -469,23 +483,20 @@ class BaseAssessor:
         return zip(self._assess_faces(work), tracks, strict=True)
 
     def _assess_faces(self, work: list[FaceOrFailure]) -> Iterator[Assessment]:
-        """Scores the faces in ``work``, and yields each item's result, in order.
-
-        Each item is a face's number in its image, with either the face to score or the finished
-        assessment of an image that was unreadable or had no face.
-        """
-        faces = [item for _, item in work if isinstance(item, FaceInPhoto)]
+        """Scores the faces in ``work``, and yields each item's result, in order."""
+        faces = [item.located for item in work if isinstance(item, FaceToScore)]
         outputs = iter(self._outputs_by_face(self.scorer, faces))
         components = iter(self._outputs_by_face(self.components, faces))
-        for number, item in work:
-            if isinstance(item, FaceInPhoto):
-                if number == 0:  # a crowd under one blue lamp counts only once
-                    self.blue_face_alarm.observe(item)
-                yield self.assessment_from_outputs(
-                    item.name, item.face, next(outputs), next(components), number
-                )
-            else:
+        for item in work:
+            if isinstance(item, Assessment):
                 yield self.decide(item)
+                continue
+            located, number, scene = item
+            if number == 0:  # a crowd under one blue lamp counts only once
+                self.blue_face_alarm.observe(located)
+            yield self.assessment_from_outputs(
+                located.name, located.face, next(outputs), next(components), number, scene
+            )
 
     def _outputs_by_face(
         self, scorer: ScoringStep | None, faces: list[FaceInPhoto]

@@ -9,6 +9,7 @@ no face.
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.detection.detector import Detector
@@ -16,10 +17,20 @@ from fiqa_lab.core.detection.face import MAX_FACES, TOO_MANY_FACES, Face, FaceIn
 from fiqa_lab.core.media.images import BATCH_PIXELS, BadImage, failure_status
 from fiqa_lab.core.media.sources import ImageSource
 from fiqa_lab.core.reasons import why_no_face
+from fiqa_lab.core.rules import Scene
 from fiqa_lab.core.seeding import content_hash
 
-#: Either (the face's index in its image, the face to score), or (0, the result of a failed image).
-FaceOrFailure = tuple[int, FaceInPhoto | Assessment]
+
+class FaceToScore(NamedTuple):
+    """A detected face, with its number in its image and what is known of that image."""
+
+    located: FaceInPhoto
+    number: int
+    scene: Scene
+
+
+#: A face to score, or the result of an image that has none.
+FaceOrFailure = FaceToScore | Assessment
 
 
 def decoded_batches(
@@ -65,15 +76,18 @@ def faces_to_score(
     """
     assert photo.source is not None
     if not faces:
-        reasons = why_no_face(photo.source)
-        return [(0, Assessment(photo.name, "no_face", reasons=reasons, face_count=0))]
+        return [Assessment(photo.name, "no_face", reasons=why_no_face(photo.source))]
     if every_face and len(faces) > MAX_FACES:
-        return [(0, Assessment(photo.name, TOO_MANY_FACES))]
+        return [Assessment(photo.name, TOO_MANY_FACES)]
+    scene = detector.scene_of(photo.source, faces, every_face)
     if every_face:
-        return [(number, _with_face(photo, face, number)) for number, face in enumerate(faces)]
+        return [
+            FaceToScore(_with_face(photo, face, number), number, scene)
+            for number, face in enumerate(faces)
+        ]
     # ``all_faces`` lets a scorer judge whether the main face is the only one.
     all_faces = detector.with_other_faces(photo.source, faces)
-    return [(0, replace(photo, face=faces[0], all_faces=all_faces))]
+    return [FaceToScore(replace(photo, face=faces[0], all_faces=all_faces), 0, scene)]
 
 
 def _with_face(photo: FaceInPhoto, face: Face, number: int) -> FaceInPhoto:

@@ -3,21 +3,24 @@
 An aligner finds and crops a face, a scorer gives the crop a quality score, and a face below the
 threshold is discarded. The aim is that a face recogniser then makes fewer errors. The error that
 counts here is the FNMR (false non-match rate): the share of pairs of images of the same person that
-the recogniser fails to match.
+the recogniser fails to match. A calibration may also hold *rules*, such as that only one face may
+be in the picture. A face that breaks one is discarded whatever its score.
 
 A fingerprint is the record of the settings and files that decide a scorer's or an aligner's
 results. A reference set is a summary of many faces' scores, among which a new score is ranked.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from fiqa_lab.core.advice import LOW_QUALITY
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.provenance.differences import cause_and_names, changed_value_lines
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
+from fiqa_lab.core.rejections import rejection_reasons
+from fiqa_lab.core.rules import Framing, Rules, Scene, broken_rules
 from fiqa_lab.errors import UserError
 
 #: The aligner of a calibration whose scores came from a file, so that no image was cropped.
@@ -26,14 +29,6 @@ NO_ALIGNER = Fingerprint("aligner", "none")
 QUANTILES = np.linspace(0, 1, 201)
 #: No real calibration has more images than this.
 MAX_EFFECTIVE_SIZE = 1e9
-
-STATUS_REASONS = {
-    "no_face": "no_face",
-    "unreadable": "unreadable",
-    "truncated": "unreadable",
-    "too_large": "too_large",
-    "too_many_faces": "several_faces",
-}
 
 #: A reference set is a plain dictionary, so that it can be stored as JSON. It has the keys ``name``
 #: and ``quantiles``, which lists the score at each of ``QUANTILES``.
@@ -62,12 +57,14 @@ class Baseline:
     """What a threshold did on the images that it was chosen on, to compare new images with.
 
     Attributes:
-        rejected: The share of the images that it rejected, including those without a score.
+        rejected: The share of the images that were rejected, including those without a score and
+            those that broke a rule.
         failed: The share without a score. If that is unknown it is ``None``, and ``rejected`` is
             then a share of the scored images alone.
         effective_size: How many independent images would say as much as those did. Several images
             of one person count for less than their number.
         is_estimate: Whether the shares were not counted, but read from the scores' quantiles.
+        by_rules_alone: The share that reached the threshold, but broke a rule.
 
     Raises:
         ValueError: If a figure is impossible, as it may be in a damaged file.
@@ -77,10 +74,12 @@ class Baseline:
     failed: float | None
     effective_size: float
     is_estimate: bool = False
+    by_rules_alone: float = 0
 
     def __post_init__(self) -> None:
         failed = self.failed or 0
         is_possible = 0 <= failed <= self.rejected <= 1 and failed < 1
+        is_possible &= 0 <= self.by_rules_alone <= self.rejected
         if not (is_possible and 1 <= self.effective_size <= MAX_EFFECTIVE_SIZE):
             raise ValueError("its figures on the calibration's images are impossible")
 
@@ -101,11 +100,16 @@ class Baseline:
     def at_threshold(self, threshold: float, reference: ReferenceSet) -> "Baseline":
         """Returns this baseline, or an estimate if someone has since edited the threshold."""
         failed = self.failed or 0
-        rejected = failed + (1 - failed) * _share_below(threshold, reference)
+        by_score = failed + (1 - failed) * _share_below(threshold, reference)
+        by_score_before = self.rejected - self.by_rules_alone
         # The quantiles give the share only to within one of their steps, and one image.
-        if abs(rejected - self.rejected) <= QUANTILES[1] + 1 / self.effective_size:
+        if abs(by_score - by_score_before) <= QUANTILES[1] + 1 / self.effective_size:
             return self
-        return replace(self, rejected=rejected, is_estimate=True)
+        by_rules = 0.0
+        if self.by_rules_alone:  # They are taken to reject the same share of the faces that pass.
+            by_rules = (1 - by_score) * min(1, self.by_rules_alone / (1 - by_score_before))
+        rejected = min(1, by_score + by_rules)
+        return replace(self, rejected=rejected, is_estimate=True, by_rules_alone=by_rules)
 
 
 def _share_below(threshold: float, reference: ReferenceSet) -> float:
@@ -120,12 +124,13 @@ class Calibration:
     """A quality threshold, with its purpose and its effect on the data that it was chosen on.
 
     Attributes:
-        threshold: A face is accepted if its quality score is at least this.
+        threshold: A face is accepted if its quality score is at least this, and it keeps the rules.
         scorer: The fingerprint of the scorer that gave the scores.
         aligner: The fingerprint of the aligner that made the scorer's crops.
         recognizer: The name of the recogniser whose errors were measured, if any.
         target: What the threshold was chosen to achieve. ``{"discard": 0.1}`` means to discard 10%
-            of the images, and ``{"fnmr": 0.01}`` to bring the FNMR down to 1%.
+            of the images, and ``{"fnmr": 0.01}`` to bring the FNMR down to 1%. With
+            ``{"threshold": 0.5}``, the user chose the threshold.
         match_threshold: The similarity that the recogniser needed for a match, if it was used.
         effects: What the threshold did on its own data, such as ``fnmr_before`` and ``fnmr_after``
             discarding. The first row is for all people, and the others for groups, such as women.
@@ -135,6 +140,9 @@ class Calibration:
         baseline: The figures by which ``score`` tells whether new images have drifted from these.
         aligner_choice: What ``aligner=`` was in ``calibrate``. It decides the recogniser's crops.
             ``native`` gave each network its own. It is ``None`` if the file does not say.
+        rules: The limits that a face must keep to, by their names.
+        component_models: The SHA-256 of each optional model, ``mesh`` or ``segmenter``, with which
+            the rules on components are measured.
     """
 
     threshold: float
@@ -148,13 +156,15 @@ class Calibration:
     files: dict[str, str] = field(default_factory=dict)
     baseline: Baseline | None = None
     aligner_choice: str | None = None
+    rules: Rules = field(default_factory=dict)
+    component_models: dict[str, str] = field(default_factory=dict)
 
     @property
     def caution(self) -> str | None:
         """Returns a warning if the threshold raised the FNMR on its own data, or else ``None``."""
-        # Only a threshold for a "discard" target is checked, since it was chosen without regard to
-        # errors. With an "fnmr" target, even the top of the FNMR's confidence interval meets it.
-        if not self.effects or "discard" not in self.target:
+        # With an "fnmr" target, even the top of the FNMR's confidence interval meets it. Any other
+        # threshold was chosen without regard to errors.
+        if not self.effects or "fnmr" in self.target:
             return None
         everyone = self.effects[0]
         before = everyone.get("fnmr_before")
@@ -167,20 +177,31 @@ class Calibration:
             "on more people."
         )
 
-    def decide(self, assessment: Assessment) -> Assessment:
-        """Returns the assessment with ``accept`` and ``outside_calibration`` filled in.
+    def decide(self, result: Assessment, scene: Scene | None = None) -> Assessment:
+        """Returns one face's result with the decision, and with the reasons for a rejection.
 
-        An assessment is one face's result. ``outside_calibration`` says that its score is lower or
-        higher than every score that the threshold was chosen on.
+        Args:
+            result: The result, with the reasons that it would have without a calibration.
+            scene: The photograph around the face. It may be left out only if there is no face.
         """
-        score = assessment.score
+        broken = {}
+        margin = math.nan
+        if result.box:
+            assert scene
+            face = result.as_face()
+            broken = broken_rules(self.rules, face, scene, result.components)
+            margin = Framing.of(face, scene).margin
+        score = result.score
+        accept = score is not None and score >= self.threshold and not broken
+        reasons = (
+            () if accept else rejection_reasons(result, self.threshold, broken.values(), margin)
+        )
         lowest, *_, highest = self.reference["quantiles"]
-        accept = score is not None and score >= self.threshold
-        general = STATUS_REASONS.get(assessment.status, LOW_QUALITY)
         return replace(
-            assessment,
+            result,
             accept=accept,
-            reasons=() if accept else assessment.reasons or (general,),
+            reasons=reasons,
+            broken_rules=tuple(broken),
             outside_calibration=score is not None and not lowest <= score <= highest,
         )
 

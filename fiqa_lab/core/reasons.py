@@ -6,6 +6,7 @@ not the score that was lost: a fault that is plain to see has a high cost even i
 with it.
 """
 
+import math
 from collections.abc import Mapping
 
 import cv2
@@ -64,13 +65,14 @@ def reasons_of(outputs: Mapping[str, float]) -> tuple[str, ...]:
         >>> reasons_of({"score": -2.0, "cost_blur": 0.7, "cost_dark": 0.1, "cost_pose": 1.2})
         ('pose', 'blur')
     """
-    costs = {
-        reason: outputs[COST_PREFIX + reason]
-        for reason in REASONS
-        if COST_PREFIX + reason in outputs
-    }
-    noticeable = [reason for reason, cost in costs.items() if cost >= MIN_REASON_COST]
-    return tuple(sorted(noticeable, key=lambda reason: -costs[reason]))
+    return tuple(reason for reason, cost in costs_of(outputs).items() if cost >= MIN_REASON_COST)
+
+
+def costs_of(outputs: Mapping[str, float]) -> dict[str, float]:
+    """Returns the costs among a scorer's outputs by their reasons, the costliest first."""
+    costs = {reason: outputs.get(COST_PREFIX + reason, math.nan) for reason in REASONS}
+    known = [reason for reason, cost in costs.items() if not math.isnan(cost)]
+    return {reason: costs[reason] for reason in sorted(known, key=lambda reason: -costs[reason])}
 
 
 def judged_by_face(outputs: dict[str, np.ndarray], crops: np.ndarray) -> dict[str, np.ndarray]:

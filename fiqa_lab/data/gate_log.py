@@ -1,7 +1,8 @@
 """What a gate's log says about each photograph, and whether a quality threshold fits that log.
 
 A *gate* gives each photograph a quality score, and rejects it if the score is below the *quality
-threshold*, or if there is no score. Its *log* is a table with one row for each photograph.
+threshold*, if there is no score, or if it breaks one of the gate's *rules*. Its *log* is a table
+with one row for each photograph.
 """
 
 import math
@@ -44,6 +45,9 @@ class GateLog:
             ``probe`` (the recogniser that the scorer reads) and ``weights_hash``. Any of them may
             be missing.
         predates_hashes: Whether it is a table of the command ``score`` without ``weights_hash``.
+        broken_rules: The rules that each photograph broke, such as ``"max_faces;max_roll"``, if the
+            log says.
+        explains_every_rejection: Whether our gate wrote it, which names slight faults too.
     """
 
     path: Path
@@ -55,6 +59,8 @@ class GateLog:
     accepted: np.ndarray
     origin: dict[str, str]
     predates_hashes: bool = False
+    broken_rules: np.ndarray | None = None
+    explains_every_rejection: bool = False
 
     def scorer_title(self, calibrated: str | None) -> str | None:
         """Returns what to call the scorer that made the log, if that is known.
@@ -83,6 +89,7 @@ class GateLog:
             status=self.status[keep],
             reasons=None if self.reasons is None else self.reasons[keep],
             accepted=self.accepted[keep],
+            broken_rules=None if self.broken_rules is None else self.broken_rules[keep],
         )
 
     @property
@@ -90,6 +97,13 @@ class GateLog:
         """The scores of a log that has one kind of score."""
         (column,) = self.scores
         return self.scores[column].to_numpy()
+
+    @property
+    def keeps_rules(self) -> np.ndarray:
+        """Marks the rows that are not known to have broken a rule."""
+        if self.broken_rules is None or self.scores_are_decisions:
+            return np.ones(len(self.status), bool)
+        return self.broken_rules == ""
 
     @property
     def scores_are_decisions(self) -> bool:
@@ -100,10 +114,10 @@ class GateLog:
     def has_measured_faults(self) -> bool:
         """Whether the reasons are from one of our scorers, which measure faults in every image.
 
-        Another gate may give a reason for each rejection, whatever its true cause. Such reasons
+        A gate may give a reason for each rejection, whatever its true cause. Such reasons
         cannot show that a group's photographs are worse.
         """
-        if self.reasons is None or "scorer" not in self.origin:
+        if self.reasons is None or "scorer" not in self.origin or self.explains_every_rejection:
             return False
         return set(";".join(pd.unique(self.reasons)).split(";")) <= {*REASONS, ""}
 
@@ -122,7 +136,8 @@ class GateLog:
         """
         if len(self.scores.columns) > 1 or not {0, 1} <= set(np.unique(self.accepted)):
             return None
-        rows = pd.DataFrame({"score": self.only_scores, "accepted": self.accepted}).dropna()
+        rows = pd.DataFrame({"score": self.only_scores, "accepted": self.accepted})
+        rows = rows[self.keeps_rules].dropna()
         means = rows.groupby("accepted")["score"].mean()
         if 1 not in means:
             return None
@@ -138,7 +153,7 @@ class GateLog:
         # and rightly rejects the others. The running total is lowest at the best threshold.
         cost_of_passing = (2 * rows["accepted"] - 1).groupby(rows["score"]).sum()
         lowest_accepted = float((cost_of_passing.cumsum() - cost_of_passing).idxmin())
-        rejected = self.only_scores[self.only_scores < lowest_accepted]
+        rejected = self.only_scores[self.keeps_rules & (self.only_scores < lowest_accepted)]
         return _shortest_number(above=rejected.max(initial=-np.inf), at_most=lowest_accepted)
 
     def check_threshold(self, threshold: float) -> list[str]:
@@ -152,7 +167,7 @@ class GateLog:
                 differently than the gate did.
         """
         best_fit = self.threshold_of_decisions()
-        passes = self.only_scores >= threshold
+        passes = self.keeps_rules & (self.only_scores >= threshold)
         if passes.all() or not passes.any():
             raise self._nothing_to_compare_error(threshold, bool(passes.all()))
         is_decided = ~np.isnan(self.accepted)
@@ -169,7 +184,9 @@ class GateLog:
         if differs.sum() <= MOST_DISAGREEMENT * rejected_by_either.sum():
             return [f"{finding} The audit follows the threshold."]
         lines = [finding, "So it is not the rule that this gate used."]
-        if best_fit is not None and np.any((self.only_scores >= best_fit) != passes):
+        if best_fit is not None and np.any(
+            (self.only_scores >= best_fit)[self.keeps_rules] != passes[self.keeps_rules]
+        ):
             lines.append(
                 f"The threshold that fits its decisions best is {self.as_logged(best_fit)}."
             )

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.core.reasons import REASONS
+from fiqa_lab.core.advice import DEFAULT_ADVICE
 from fiqa_lab.data.groups import MIN_SHARED_PEOPLE
 from fiqa_lab.data.label_tables import IMAGE_COLUMNS
 from fiqa_lab.data.matching import normalize_label
@@ -32,6 +32,7 @@ REJECTED_NAMES = r"(is_)?(reject|rejected)"
 #: A column with such a name holds the decisions only if its cells are words like ``accepted``.
 OUTCOME_NAMES = r"decision|result|outcome|verdict|status"
 REASON_NAMES = r"((reject|rejection|failure)_)?reasons?"
+RULES_COLUMN = "broken_rules"
 
 #: The words for a decision, and whether each means that the photograph was accepted.
 DECISION_WORDS = {
@@ -257,6 +258,15 @@ def reasons(table: TextTable) -> np.ndarray | None:
     return cells.map(joined).to_numpy(object) if any(joined.values()) else None
 
 
+def broken_rules(table: TextTable) -> np.ndarray | None:
+    """Returns the rules that each row broke, as in ``"max_faces;max_roll"``, if the log says."""
+    if RULES_COLUMN not in table.cells:
+        return None
+    cells = table.cells[RULES_COLUMN]
+    joined = {text: ";".join(re.findall(r"\w+", str(text))) for text in cells.unique()}
+    return cells.map(joined).mask(cells.str.lower().isin(MISSING_VALUES), "").to_numpy(object)
+
+
 def without_rare_faults(reasons: np.ndarray, people: np.ndarray) -> np.ndarray:
     """Returns the reasons, with ``OTHER_FAULTS`` in place of each fault that few people have.
 
@@ -273,7 +283,7 @@ def without_rare_faults(reasons: np.ndarray, people: np.ndarray) -> np.ndarray:
     unknown_rows = person.size() - person.count()
     names_nobody = unknown_rows.index.str.fullmatch(f"(?:{FAULT_WORD})(?:_(?:{FAULT_WORD}))*")
     counts = person.nunique() + unknown_rows.where(names_nobody, 0)
-    named = {"", *REASONS, *counts[counts >= MIN_SHARED_PEOPLE].nlargest(MOST_FAULTS).index}
+    named = {"", *DEFAULT_ADVICE, *counts[counts >= MIN_SHARED_PEOPLE].nlargest(MOST_FAULTS).index}
     joined = {
         text: ";".join(
             dict.fromkeys(each if each in named else OTHER_FAULTS for each in text.split(";"))

@@ -2,19 +2,21 @@
 
 A bundle stores an assessor, which is an object with three parts. Its aligner finds a face with a
 detector, and crops it. Its scorer gives the crop a quality score. Its calibration, if it has one,
-holds the quality threshold: the lowest score at which a face is accepted.
+holds the quality threshold: the lowest score at which a face is accepted. It may hold rules too.
 
-A bundle holds ONNX graphs and JSON, and never Python code, so loading one runs nothing but its
+A bundle holds networks and JSON, and never Python code, so loading one runs nothing but its
 networks. The format has the version number 4, and the zip file's members are:
 
 - ``scorer.onnx``: the scorer, as a network from face crops to scores.
 - ``detector/NAME.onnx``: each of the face detector's networks.
+- ``components/NAME.tflite``: the ``mesh`` or the ``segmenter``, if a rule on a component uses it.
 - ``gate.json``: the manifest. It has the settings of the detector and the crop, any quality
   threshold, the licence ``terms``, and each graph's hash. Its ``reference`` holds the quantiles of
   the scores of a set of faces. They turn a new score into a percentile among those faces. Its
   ``baseline``, which format 1 lacks, says how many of them the threshold rejected.
   ``aligner_choice``, which formats 1 and 2 lack, is what ``aligner=`` was in ``calibrate``.
   Format 4 adds the detector's ``quick`` and ``poor_light``, which are false in any older bundle.
+  It also adds the ``rules`` and their ``component_models``, of which older bundles have none.
 
 A bundle may come from anyone, so its sizes and settings are checked before they are used. This
 module must work in the minimal installation, and so must not import PyTorch, pandas, Hydra or
@@ -33,6 +35,7 @@ from typing import Any
 
 import numpy as np
 
+from fiqa_lab.components.meter import NEEDED_MODELS, ComponentMeter, load_model
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.calibration import QUANTILES, Baseline, Calibration
@@ -46,6 +49,7 @@ from fiqa_lab.core.detection.yunet import YuNet
 from fiqa_lab.core.graph import ArrayNetwork, CpuNetwork, available_cores
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.reasons import judged_by_face
+from fiqa_lab.core.rules import checked_rules, limited_components
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.baseline import baseline_of_old_bundle
 
@@ -137,9 +141,9 @@ class GraphScorer:
 def save(assessor: BaseAssessor, path: Path) -> None:
     """Writes an assessor, whose scorer must be a ``GraphScorer``, as a bundle.
 
-    Of its calibration, only the threshold, its target (such as the share of images to discard), its
-    baseline and its choice of aligner are kept. Its statistics on groups of people, and all file
-    paths, are left out.
+    Of its calibration, only the threshold, the rules, the target (such as the share of images to
+    discard), the baseline and the choice of aligner are kept. Its statistics on groups of people,
+    and all file paths, are left out. Any components must be measured by a ``ComponentMeter``.
     """
     aligner = assessor.aligner
     scorer = assessor.scorer
@@ -148,6 +152,10 @@ def save(assessor: BaseAssessor, path: Path) -> None:
     networks, settings = aligner.detector.networks_and_settings()
     graphs = {SCORER_FILE: scorer.network.graph}
     graphs |= {_detector_file(name): network.graph for name, network in networks.items()}
+    if assessor.components:
+        assert isinstance(assessor.components, ComponentMeter)
+        models = assessor.components.models
+        graphs |= {_component_file(kind): model.content for kind, model in models.items()}
     manifest = {
         "format": FORMAT,
         "terms": assessor.terms,
@@ -166,6 +174,8 @@ def save(assessor: BaseAssessor, path: Path) -> None:
             "poor_light": aligner.detector.poor_light,
         },
         "threshold": calibration.threshold if calibration else None,
+        "rules": calibration.rules if calibration else {},
+        "component_models": calibration.component_models if calibration else {},
         "target": calibration.target if calibration else None,
         "baseline": vars(calibration.baseline) if calibration and calibration.baseline else None,
         "aligner_choice": calibration.aligner_choice if calibration else None,
@@ -262,6 +272,10 @@ def _detector_file(network_name: str) -> str:
     return f"detector/{network_name}.onnx"
 
 
+def _component_file(kind: str) -> str:
+    return f"components/{kind}.tflite"
+
+
 def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
@@ -300,11 +314,14 @@ def _build_assessor(
 ) -> BaseAssessor:
     """Returns the assessor that the manifest describes, having checked that it works here."""
 
-    def load_network(name: str) -> CpuNetwork:
-        graph = archive.read(name)
-        if _checksum(graph) != manifest["sha256"][name]:
+    def read(name: str) -> bytes:
+        content = archive.read(name)
+        if _checksum(content) != manifest["sha256"][name]:
             raise ValueError(f"{name} does not match its checksum")
-        return CpuNetwork(graph, threads)
+        return content
+
+    def load_network(name: str) -> CpuNetwork:
+        return CpuNetwork(read(name), threads)
 
     detector_entry = manifest["detector"]
     aligner_entry = manifest["aligner"]
@@ -330,7 +347,24 @@ def _build_assessor(
         raise ValueError("its scorer gives another score here than where it was exported")
 
     calibration = _calibration_of(manifest)
-    return BaseAssessor(aligner, scorer, calibration, reference, terms=dict(manifest["terms"]))
+    meter = _meter_of(calibration, read) if calibration else None
+    return BaseAssessor(aligner, scorer, calibration, reference, meter, dict(manifest["terms"]))
+
+
+def _meter_of(calibration: Calibration, read: Callable[[str], bytes]) -> ComponentMeter | None:
+    """Returns what measures the components that the rules limit, if they limit any.
+
+    ``read`` returns a member of the bundle by its name.
+    """
+    names = limited_components(calibration.rules)
+    if not names:
+        return None
+    files = {kind: _component_file(kind) for kind in calibration.component_models}
+    for name in names:
+        if NEEDED_MODELS.get(name) not in (None, *files):
+            raise ValueError(f"it lacks the model that measures {name}")
+    models = {kind: load_model(kind, read(file), file) for kind, file in files.items()}
+    return ComponentMeter(names, models)
 
 
 def _check_ranges(settings: dict[str, Any]) -> None:
@@ -369,6 +403,10 @@ def _calibration_of(manifest: dict[str, Any]) -> Calibration | None:
         baseline = baseline_of_old_bundle(manifest)
     else:
         baseline = manifest["baseline"] and Baseline(**manifest["baseline"])
+    try:
+        rules = checked_rules(manifest.get("rules", {}))
+    except UserError as error:
+        raise ValueError(f"it has a wrong rule: {error}") from error
     return Calibration(
         threshold=threshold,
         scorer=_scorer_fingerprint(manifest["scorer"]["name"], manifest["scorer"]["weights"]),
@@ -380,4 +418,6 @@ def _calibration_of(manifest: dict[str, Any]) -> Calibration | None:
         reference=manifest["reference"],
         baseline=baseline,
         aligner_choice=manifest["aligner_choice"] if manifest["format"] >= 3 else None,
+        rules=rules,
+        component_models=dict(manifest.get("component_models", {})),
     )

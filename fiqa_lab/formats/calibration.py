@@ -6,7 +6,8 @@ recognition network). Scorers, aligners and recognisers are called *parts*. The 
 parts that the threshold was chosen with, and ``check`` refuses any others. The formats are:
 
 - Format 6 (release 0.4.0) records the detector's settings ``quick`` and ``poor_light``. For older
-  files, both are false.
+  files, both are false. It adds the ``rules`` and their ``component_models``, of which older files
+  have none.
 - Format 5 (never released) adds the ``aligner_choice``, which says what crops the recogniser got.
 - Format 4 (never released) adds the ``baseline``, with which new images are compared. For an older
   file, that is worked out from its statistics.
@@ -40,6 +41,7 @@ from fiqa_lab.core.provenance.fingerprint import (
     BuiltPart,
     Fingerprint,
 )
+from fiqa_lab.core.rules import checked_rules
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats import released
 from fiqa_lab.formats.baseline import baseline_of_old_calibration
@@ -90,7 +92,8 @@ def load(path: Path) -> Calibration:
             return _from_format_1_or_2(content, version)
         fill_in_added_settings(content["aligner"])
         parts = {key: Fingerprint.from_json(content[key]) for key in ("scorer", "aligner")}
-        return Calibration(**content | parts)
+        rules = checked_rules(content.get("rules", {}))
+        return Calibration(**content | parts | {"rules": rules})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(
             f"{path} is not from 'fiqa_lab calibrate', or is from a newer fiqa_lab ({error})."

@@ -35,6 +35,7 @@ from fiqa_lab.pipeline.stages import (
     EmbeddingStage,
     ExposureStage,
     PixelHashStage,
+    SceneStage,
     ScoringStage,
     Stage,
 )
@@ -122,6 +123,12 @@ class Pipeline:
         detection = self.detect(aligner)
         fingerprint = aligner.detector.fingerprint
         return self._stage(lambda cache: ExposureStage(detection, cache), "exposure", fingerprint)
+
+    def scenes(self, aligner: Aligner) -> SceneStage:
+        """Asks for each image's size and number of faces, and returns their stage."""
+        detection = self.detect(aligner)
+        fingerprint = aligner.detector.fingerprint
+        return self._stage(lambda cache: SceneStage(detection, cache), "scenes", fingerprint)
 
     def pixel_hashes(self) -> PixelHashStage:
         """Asks for a hash of each image's decoded pixels, and returns their stage."""

@@ -22,6 +22,7 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor, ScoringStep
 from fiqa_lab.core.detection.face import Face
+from fiqa_lab.core.rules import Scene
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.pipeline.scores import Scores
@@ -59,6 +60,7 @@ class ScoringPass:
         new_pipeline = partial(Pipeline, runtime=runtime, without_lightning=without_lightning)
         # A ``thorough`` detector goes on searching after it has found the subject.
         pipeline = new_pipeline(dataset, thorough=every_face)
+        self._scenes = pipeline.scenes(assessor.aligner)
         self.subjects = _FirstFaceResults(assessor, pipeline, assessor.aligner)
         self.detection = self.subjects.detection
         self.photos = self.detection.photos
@@ -79,10 +81,11 @@ class ScoringPass:
         """Yields each image's subject in the data set's order, followed by its other faces."""
         other_row = 0
         for row, count in enumerate(self._other_counts):
-            yield self.subjects.assessment(row)
+            read_scene = partial(self._scenes.scene, row)
+            yield self.subjects.assessment(row, 0, read_scene)
             for face_number in range(1, count + 1):
                 assert self._others
-                yield self._others.assessment(other_row, face_number)
+                yield self._others.assessment(other_row, face_number, read_scene)
                 other_row += 1
 
     def _other_faces(self, row: int) -> list[Face]:
@@ -125,8 +128,14 @@ class _FirstFaceResults:
         self.components = read_components()
         self.status = self.detection.status()
 
-    def assessment(self, row: int, face_number: int = 0) -> Assessment:
-        """Returns one row's assessment. ``face_number`` is 0 for an image's most prominent face."""
+    def assessment(self, row: int, face_number: int, read_scene: Callable[[], Scene]) -> Assessment:
+        """Returns one row's assessment.
+
+        Args:
+            row: The face's row in this pipeline.
+            face_number: 0 for an image's most prominent face.
+            read_scene: Gives the scene of the face's image, if it has a face.
+        """
         name = self.pipeline.photos.names[row]
         if self.status[row] != "ok":
             failure = Assessment(name, self.status[row], reasons=self.exposure.reasons(row))
@@ -134,7 +143,9 @@ class _FirstFaceResults:
         outputs = {output: scores.values[row] for output, scores in self.outputs.items()}
         components = {output: scores.values[row] for output, scores in self.components.items()}
         face = self.detection.faces(row)[0]
-        return self.assessor.assessment_from_outputs(name, face, outputs, components, face_number)
+        return self.assessor.assessment_from_outputs(
+            name, face, outputs, components, face_number, read_scene()
+        )
 
 
 def _request_outputs(

@@ -34,6 +34,7 @@ from fiqa_lab.core.detection.face import (
     usable_faces,
 )
 from fiqa_lab.core.reasons import REASONS, why_no_face
+from fiqa_lab.core.rules import Scene
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.detectors.warp import crop_batch
 from fiqa_lab.errors import UserError, with_names
@@ -229,6 +230,30 @@ def nothing_scored_error(statuses: Iterable[str], notes: Sequence[str] = ()) -> 
     if TOO_MANY_FACES in counts:
         lines.append(CROWD_ADVICE)
     return UserError("\n".join([*lines, *notes]))
+
+
+class SceneStage(Stage):
+    """Notes the size of each image that has a face, and counts its faces."""
+
+    def __init__(self, detection: DetectionStage, cache: Cache | None) -> None:
+        super().__init__(detection.photos, cache)
+        self.detection = detection
+
+    def compute(self, batch: PhotoBatch, rows: list[int], device: str) -> ResultsByRow:
+        """Returns each image's height, width and number of faces, which is NaN if it is unknown."""
+        detector = self.detection.detector
+        scenes = {}
+        for row in rows:
+            faces = self.detection.faces(row)
+            if faces:
+                scene = detector.scene_of(batch.photos[row], faces, self.detection.thorough, device)
+                scenes[row] = np.array(scene, float)
+        return scenes
+
+    def scene(self, row: int) -> Scene:
+        """Returns the scene of an image that has a face."""
+        height, width, face_count = self[row]
+        return Scene(int(height), int(width), None if np.isnan(face_count) else int(face_count))
 
 
 class ExposureStage(Stage):

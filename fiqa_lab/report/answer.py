@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fiqa_lab.core.rules import as_settings
 from fiqa_lab.data.gate_log import GATE_NAME
 from fiqa_lab.report import phrases
 from fiqa_lab.report.conclusions import Conclusions, is_real
@@ -95,6 +96,11 @@ def _subject(conclusions: Conclusions) -> str:
         return f"{text}. The quality threshold {rejects}."
     spread = _spread_of_thresholds(conclusions)
     score = phrases.threshold_score(threshold.threshold, spread)
+    rules = system.results.about.get("rules") if threshold.is_calibrated else None
+    if rules is not None:
+        limits = f" ({as_settings(rules)})" if rules else ""
+        text += f", and the gate's rules{limits}, whose rejections count as the scorer's here"
+        rejects = f"together with the rules {rejects}"
     if threshold.is_calibrated and system.results.about.get("threshold_is_negated"):
         as_given = phrases.threshold_score(-threshold.threshold, spread)
         return (

@@ -21,6 +21,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.data.gate_log import GATE_NAME
 from fiqa_lab.report.findings import Finding
 from fiqa_lab.report.system_results import SystemResults
 from fiqa_lab.report.wording import FAULT_NAMES
@@ -38,7 +39,7 @@ class GapCause(NamedTuple):
         failed_share: The share of the group's images that got no score, or 0 if they matter little.
         share: The share of the gap that faults explain, from 0 to 1.
         main_fault: The fault with the greatest excess, in words. Empty if nothing is known.
-        found_by: The scorer that named the faults.
+        found_by: The scorer that named the faults, or the gate if its rules named some.
     """
 
     failed_share: float = 0
@@ -68,10 +69,11 @@ def gap_cause(system: SystemResults, gap: Finding) -> GapCause:
         return cause
     of_faults = excess.drop([NO_REASON, FAILED], errors="ignore")
     main_fault = FAULT_NAMES[str(of_faults.idxmax())] if len(of_faults) else "a fault"
+    has_rules = gap.threshold.is_calibrated and "rules" in system.results.about
     return cause._replace(
         share=float(np.clip(of_faults.sum() / excess.sum(), 0, 1)),
         main_fault=main_fault,
-        found_by=reasons["reasons_by"].iloc[0],
+        found_by=GATE_NAME if has_rules else reasons["reasons_by"].iloc[0],
     )
 
 

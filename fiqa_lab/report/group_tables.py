@@ -105,7 +105,7 @@ def _gap_cells(system: SystemResults, gaps: pd.DataFrame) -> pd.DataFrame:
     gaps = _in_order_of_scorers(system, gaps)
     rates = format_column(gaps["rate"], ".1%")
     columns: DisplayColumns = {
-        "Scorer": _scorers_with_thresholds(gaps),
+        "Scorer": _scorers_with_thresholds(system, gaps),
         "Group": group_labels(system, gaps),
         "Rejected": rates + "\nothers " + format_column(gaps["rate_others"], ".1%"),
         "Times as often": column_with_intervals(gaps, "ratio"),
@@ -117,7 +117,7 @@ def _gap_cells(system: SystemResults, gaps: pd.DataFrame) -> pd.DataFrame:
 def _trend_cells(system: SystemResults, trends: pd.DataFrame) -> pd.DataFrame:
     trends = _in_order_of_scorers(system, trends)
     columns: DisplayColumns = {
-        "Scorer": _scorers_with_thresholds(trends),
+        "Scorer": _scorers_with_thresholds(system, trends),
         "From each group to the next": column_with_intervals(trends, "slope", "+.1%"),
         "The trend is": _verdicts(system, trends),
     }
@@ -147,14 +147,15 @@ def _in_order_of_scorers(system: SystemResults, rows: pd.DataFrame) -> pd.DataFr
     )
 
 
-def _scorers_with_thresholds(rows: pd.DataFrame) -> list[str]:
+def _scorers_with_thresholds(system: SystemResults, rows: pd.DataFrame) -> list[str]:
     """Returns a cell for each row, with the scorer's name above a line such as "rejecting 20%".
 
     The column ``achieved`` is the share of all images that the row's threshold really rejects.
     """
+    yours = "your threshold and rules, " if "rules" in system.results.about else "your threshold, "
     labels = []
     for scorer, achieved, set_by in rows[["scorer", "achieved", "set_by"]].to_numpy():
-        whose = "your threshold, " if set_by == SET_BY_CALIBRATION else ""
+        whose = yours if set_by == SET_BY_CALIBRATION else ""
         labels.append(f"{scorer}\n{whose}rejecting {percent(achieved)}")
     return labels
 
@@ -162,7 +163,7 @@ def _scorers_with_thresholds(rows: pd.DataFrame) -> list[str]:
 def _scorer_cells(system: SystemResults) -> dict[str, str]:
     """Returns, by each scorer's name, the cell that gives it with its audited threshold."""
     rows = system.rows_at_audited_threshold("thresholds")
-    cells = dict(zip(rows["scorer"], _scorers_with_thresholds(rows), strict=True))
+    cells = dict(zip(rows["scorer"], _scorers_with_thresholds(system, rows), strict=True))
     return {scorer: cells.get(scorer, scorer) for scorer in system.scorers}
 
 
@@ -191,6 +192,8 @@ def reasons_table(system: SystemResults, attribute: str) -> Iterator[DisplayTabl
             }
         )
     note = f"The faults are as {rows['reasons_by'].iloc[0]} estimates them."
+    if "rules" in system.results.about:
+        note += " An image that breaks one of the gate's rules counts under that rule."
     if system.results.about.get("reasons_are_unverified"):
         note = "The faults are as the gate's log names them. They were not checked."
     if attribute != "all":

@@ -23,7 +23,7 @@ NOT_TESTED = "not tested\ntoo little data"
 #: How a cell words a test that the study's settings ruled out.
 NO_SHUFFLES = "not tested\nerc.shuffles is 0"
 TOO_FEW_RESAMPLES = "not tested\nerc.resamples is too low"
-#: The noun for each fault that a scorer can name.
+#: The noun for each fault that a scorer or a rule can name.
 FAULT_NAMES = {
     "blur": "blur",
     "low_resolution": "low resolution",
@@ -37,6 +37,17 @@ FAULT_NAMES = {
     "no_colour": "a lack of colour",
     "colour_cast": "a colour cast",
     "filter": "heavy filtering",
+    "several_faces": "more than one face",
+    "out_of_frame": "a face partly out of the frame",
+    "too_far": "too small a face",
+    "tilted": "a tilted head",
+    "sideways": "a sideways picture",
+    "too_close": "too large a face",
+    "off_centre": "too little room around the face",
+    "exposure": "poor exposure",
+    "eyes_closed": "closed eyes",
+    "mouth_open": "an open mouth",
+    "background": "a busy background",
 }
 #: The names of columns that can stand in a sentence as they are, as in "grouped by sex".
 COMMON_ATTRIBUTES = ("age", "camera", "condition", "ethnicity", "gender", "race", "sex", "site")

@@ -6,9 +6,11 @@ commands run the very networks that a gate in service runs, and need no other fi
 """
 
 from functools import partial
+from typing import cast
 
 import numpy as np
 
+from fiqa_lab.components.meter import ComponentMeter
 from fiqa_lab.core.assessor import CAUTION
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.provenance.hashes import sha256
@@ -29,6 +31,7 @@ class ScorerFromBundle(Scorer):
     Attributes:
         graph: The bundle's scorer, which is one ONNX network.
         aligner: The bundle's face detector and crop.
+        meter: Measures the components that the bundle's rules limit, if they limit any.
         terms: The licence terms of the bundle's models, and any warning against using them.
     """
 
@@ -44,6 +47,7 @@ class ScorerFromBundle(Scorer):
         self.graph = assessor.scorer
         self.size = self.graph.size
         self.output_names = self.graph.output_names
+        self.meter = cast(ComponentMeter | None, assessor.components)
         self.terms = assessor.terms
         self.notes = retirement_notes(self.graph.fingerprint)
         if CAUTION in self.terms:

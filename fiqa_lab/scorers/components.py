@@ -20,33 +20,27 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fiqa_lab.components.mappings import to_quality_scale
-from fiqa_lab.components.measure import (
-    COMPONENT_NAMES,
-    NEED_MESH,
-    NEED_SEGMENTER,
-    TfLiteModel,
-    native_values,
-)
+from fiqa_lab.components.measure import COMPONENT_NAMES, NEED_SEGMENTER
+from fiqa_lab.components.meter import NEEDED_MODELS, ComponentMeter, load_model
 from fiqa_lab.config.options import OneOrMore
-from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.errors import UserError, unknown_name_error
 from fiqa_lab.nets.engine import map_in_threads
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.weights import WeightsSource
 
-#: Ends the name of an output that holds a native value, as in ``HeadPoseYaw.native``.
-NATIVE_SUFFIX = ".native"
 #: The components whose values depend on the colour of a person's skin.
 DEPEND_ON_SKIN = ("LuminanceMean", "LuminanceVariance", "UnderExposurePrevention", "DynamicRange")
-# The side of each optional model's input, in pixels.
-MESH_SIDE = 192
-SEGMENTER_SIDE = 256
-#: The layer of the Face Mesh that gives the landmarks.
-MESH_OUTPUT = "conv2d_21"
 
 #: Whether to use an optional model, or which file of it. ``Components`` explains the values.
 ModelChoice = bool | Literal["auto"] | Path
+
+
+def skin_warning(component: str) -> str:
+    """Returns the warning against rejecting photographs by one of ``DEPEND_ON_SKIN``."""
+    return (
+        f"{component} follows skin tone, so a threshold on it rejects people by their skin. To "
+        "judge exposure, use UnclippedFace or EyeWhiteLevel."
+    )
 
 
 def _model_file(choice: ModelChoice, source: dict[str, Any], setting: str) -> Path | None:
@@ -93,6 +87,7 @@ class Components(Scorer):
         sources: Where to download the two models from, under the keys ``mesh`` and ``segmenter``.
 
     Attributes:
+        meter: Does the measuring.
         names: The components that it gives.
         unranked: The names of the native outputs, which an evaluation ignores.
         landmarks: Which landmarks are in use: ``mesh``, or ``five`` for the face detector's.
@@ -119,31 +114,45 @@ class Components(Scorer):
         if not requested or any(name in requested for name in NEED_SEGMENTER):
             segmenter_file = _model_file(segmenter, sources["segmenter"], "segmenter")
 
+        found = {"mesh": mesh_file, "segmenter": segmenter_file}
+        files = {kind: file for kind, file in found.items() if file}
         # The components that cannot be computed, each with the setting that would make it possible.
-        unavailable: dict[str, str] = {}
-        if not mesh_file:
-            unavailable |= dict.fromkeys(NEED_MESH, "mesh")
-        if not segmenter_file:
-            unavailable |= dict.fromkeys(NEED_SEGMENTER, "segmenter")
+        unavailable = {name: kind for name, kind in NEEDED_MODELS.items() if kind not in files}
         for name in requested:
             if name in unavailable:
                 raise UserError(
                     f"{name} needs a small download: scorer.components.{unavailable[name]}=true"
                 )
 
-        self.names = requested or [name for name in COMPONENT_NAMES if name not in unavailable]
-        self.unranked = tuple(name + NATIVE_SUFFIX for name in self.names)
-        self.output_names = (*self.names, *self.unranked)
-        self.data_files = [path for path in (mesh_file, segmenter_file) if path]
+        names = requested or [name for name in COMPONENT_NAMES if name not in unavailable]
+        models = {
+            kind: load_model(kind, file.read_bytes(), str(file)) for kind, file in files.items()
+        }
+        self._use(ComponentMeter(names, models))
+        self.data_files = list(files.values())
         self.resolved_settings = {
             "mesh": mesh_file is not None,
             "segmenter": segmenter_file is not None,
             "only": self.names if requested else None,
         }
-        self.mesh = TfLiteModel(mesh_file, MESH_SIDE, MESH_OUTPUT) if mesh_file else None
-        self.segmenter = TfLiteModel(segmenter_file, SEGMENTER_SIDE) if segmenter_file else None
-        self.landmarks = "mesh" if mesh_file else "five"
         self.notes = self._notes({} if requested else unavailable)
+
+    @classmethod
+    def of_meter(cls, meter: ComponentMeter) -> "Components":
+        """Returns the scorer that runs a ready meter, such as the one that a gate's rules need."""
+        scorer = cls.__new__(cls)
+        scorer._use(meter)
+        scorer.name = meter.name
+        scorer.fingerprint = meter.fingerprint
+        return scorer
+
+    def _use(self, meter: ComponentMeter) -> None:
+        """Sets the attributes that follow from the meter."""
+        self.meter = meter
+        self.names = meter.names
+        self.output_names = meter.output_names
+        self.unranked = meter.output_names[len(meter.names) :]
+        self.landmarks = "mesh" if "mesh" in meter.models else "five"
 
     def _notes(self, left_out: dict[str, str]) -> tuple[str, ...]:
         """Returns what to tell the user: which landmarks are used, and any advice.
@@ -152,16 +161,13 @@ class Components(Scorer):
             left_out: Maps each component that cannot be computed to the model that it lacks,
                 ``mesh`` or ``segmenter``.
         """
-        note = f"The components rest on {'the Face Mesh' if self.mesh else 'five landmarks'}."
+        points = "the Face Mesh" if self.landmarks == "mesh" else "five landmarks"
+        note = f"The components rest on {points}."
         if left_out:
             overrides = dict.fromkeys(f"scorer.components.{key}=true" for key in left_out.values())
             note += f" For {len(left_out)} more, add {' '.join(overrides)}"
         if len(self.names) == 1 and self.names[0] in DEPEND_ON_SKIN:
-            warning = (
-                f"{self.names[0]} follows skin tone, so a threshold on it rejects people by their "
-                "skin. To judge exposure, use UnclippedFace or EyeWhiteLevel."
-            )
-            return note, warning
+            return note, skin_warning(self.names[0])
         return (note,)
 
     @property
@@ -184,20 +190,5 @@ class Components(Scorer):
         """Returns each output for each face, with NaN where a component could not be measured."""
         # A shot is one detected face with its whole photograph. A single shot needs no threads.
         if len(faces.shots) > 1:
-            measurements = map_in_threads(self._measure, faces.shots)
-        else:
-            measurements = [self._measure(shot) for shot in faces.shots]
-        scores = {}
-        natives = {}
-        for name in self.names:
-            values = np.array([measured.get(name, np.nan) for measured in measurements])
-            values = np.where(np.isfinite(values), values, np.nan)
-            scores[name] = to_quality_scale(name, values)
-            natives[name + NATIVE_SUFFIX] = values
-        return scores | natives
-
-    def _measure(self, shot: FaceInPhoto) -> dict[str, float]:
-        """Returns the native value of each component that can be measured on one face."""
-        if shot.photo is None or shot.face is None:
-            return {}
-        return native_values(shot.photo, shot.face, shot.all_faces, self.mesh, self.segmenter)
+            return self.meter.outputs_of(map_in_threads(self.meter.measure, faces.shots))
+        return self.meter.outputs_of([self.meter.measure(shot) for shot in faces.shots])

@@ -172,7 +172,7 @@ def _with_crop_ratings(systems: list[System], variants: list[AlignedAndCropped])
     for aligned, cropped in variants:
         # The added ratings take no part in the test of a user's stored quality threshold.
         crop_ratings = {
-            name + ON_CROP_SUFFIX: replace(rating, calibrated_threshold=None)
+            name + ON_CROP_SUFFIX: replace(rating, calibrated_threshold=None, breaks=None)
             for name, rating in cropped.ratings.items()
         }
         extended[id(aligned)] = replace(aligned, ratings=aligned.ratings | crop_ratings)

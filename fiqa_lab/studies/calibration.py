@@ -5,13 +5,15 @@ recogniser has a threshold of its own, the *match threshold*: two faces match if
 similar than that. Its FNMR (false non-match rate) is the share of *mated* pairs, which show one
 person twice, that do not match. Its FMR (false match rate) is the share of pairs of different
 people that wrongly match. The user's target is either a share of images to discard, or an FNMR. A
-*sample* is an image or, in a few data sets, a set of images that is compared as one.
+*sample* is an image or, in a few data sets, a set of images that is compared as one. A gate may
+have *rules* too, and an image that breaks one is rejected at every threshold.
 
 If a threshold is chosen to give a low FNMR on some data, its FNMR on that same data is optimistic.
 So the errors are *cross-fitted*, as in cross-validation: the people are split into ten *folds*, and
 each fold's errors are counted at the threshold that the other nine would choose.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -28,12 +30,12 @@ from fiqa_lab.metrics.drift import effective_size
 from fiqa_lab.metrics.targets import MatedOutcomes
 from fiqa_lab.studies.measures.verification import Trial
 from fiqa_lab.studies.privacy.disclosure import choose_disclosure
+from fiqa_lab.studies.rule_breaks import RuleBreaks
 from fiqa_lab.studies.schema import Row
 
 FOLDS = 10  # the number of parts into which the people are split for cross-fitting
 LEAST_RESAMPLES = 20  # for estimating how much the recogniser's match threshold varies
 ONE_SIDED_LEVEL = 0.975  # a 95% confidence interval leaves out 2.5% at each end
-ACCEPT_EVERY_SCORE = -np.inf  # a quality threshold that rejects only the images without a score
 BACKWARDS_ADVICE = (
     "Most likely its lower scores are the better ones. Negate a file's column with "
     "'scorer.file.lower_is_better=[NAME]'."
@@ -66,9 +68,12 @@ class Calibrator:
         trial: A recogniser's compared pairs and match threshold. Without one, errors are unknown.
         resamples: The number of bootstrap resamples of people.
         seed: Seeds the folds and the resamples.
+        breaks: Which of the gate's rules each sample breaks, if it has rules.
 
     Attributes:
         scores: The scores of the samples that ``population.counted`` marks.
+        eligible: Like ``quality``, but with NaN also for a sample that breaks a rule. So a sample
+            is accepted just if this reaches the threshold.
 
     Raises:
         UserError: If no image has a score, or if the scorer prefers the images that match worse.
@@ -82,9 +87,12 @@ class Calibrator:
         trial: Trial | None,
         resamples: int,
         seed: int,
+        breaks: RuleBreaks | None = None,
     ) -> None:
         self.scorer = scorer
         self.quality = quality
+        self.breaks = breaks
+        self.eligible = np.where(breaks.any_rule, np.nan, quality) if breaks else quality
         self.population = population
         self.trial = trial
         self.resamples = max(LEAST_RESAMPLES, resamples)
@@ -94,10 +102,13 @@ class Calibrator:
         self.scores = quality[population.counted]
         if not np.isfinite(self.scores).any():
             raise UserError(f"{scorer} could not rate any image.")
+        if not np.isfinite(self.eligible[population.counted]).any():
+            raise UserError(f"Every face breaks a rule.\n{self._rules_advice()}")
         if trial:
             mated = trial.comparisons[EVERYONE].mated
             person = population.person[mated.a]
-            if targets.is_worse_than_chance(self._mated_pair_quality(), mated.similarity, person):
+            pair_quality = self._of_mated_pairs(quality)
+            if targets.is_worse_than_chance(pair_quality, mated.similarity, person):
                 raise UserError(
                     f"{scorer} is worse than chance: the images that it prefers match less well, "
                     f"so a threshold on it would raise the FNMR.\n{BACKWARDS_ADVICE}"
@@ -106,10 +117,11 @@ class Calibrator:
     def by_discard(self, share: float) -> ThresholdChoice:
         """Chooses the highest threshold that rejects at most ``share`` of all images.
 
-        Images without a score are rejected first. Images with equal scores share one decision.
+        Images that have no score or break a rule are rejected first. Images with equal scores share
+        one decision.
 
         Raises:
-            UserError: If more images than that have no score, or the threshold raises the FNMR.
+            UserError: If more images are rejected first, or the threshold raises the FNMR.
         """
         failed = np.isnan(self.scores)
         if failed.mean() > share:
@@ -118,7 +130,32 @@ class Calibrator:
                 f"images ({failed.mean():.1%}) have no face or no score, and every threshold "
                 "rejects those.\nRaise the target, or see them in the status column of 'score'."
             )
-        threshold = targets.discard_threshold(self.scores, share)
+        eligible = self.eligible[self.population.counted]
+        always_rejected = np.isnan(eligible)
+        if always_rejected.mean() > share:
+            raise UserError(
+                f"target.discard={share} is out of reach: {always_rejected.sum():,} of "
+                f"{len(eligible):,} images ({always_rejected.mean():.1%}) break a rule or have no "
+                f"score, and every threshold rejects those.\n{self._rules_advice()} Or raise the "
+                "target, or fix the threshold with target.threshold=."
+            )
+        threshold = targets.discard_threshold(eligible, share)
+        self._refuse_if_fnmr_rises(threshold)
+        return ThresholdChoice(threshold)
+
+    def fixed(self, threshold: float) -> ThresholdChoice:
+        """Takes a threshold that the user chose.
+
+        Raises:
+            UserError: If it rejects every image, or raises the FNMR.
+        """
+        highest = np.nanmax(self.eligible[self.population.counted])
+        if threshold > highest:
+            raise UserError(
+                f"That threshold rejects every image. Their scores by {self.scorer} run from "
+                f"{np.nanmin(self.scores):.4g} to {np.nanmax(self.scores):.4g}, where higher is "
+                "better. Choose a lower one."
+            )
         self._refuse_if_fnmr_rises(threshold)
         return ThresholdChoice(threshold)
 
@@ -136,11 +173,11 @@ class Calibrator:
         errors = MatedOutcomes.at_threshold(
             comparisons, self.trial.threshold, self._match_threshold_error()
         )
-        candidates = targets.candidate_thresholds(self.scores)
+        candidates = targets.candidate_thresholds(self.eligible[self.population.counted])
         # `bounds`, [candidates], is the upper end of the FNMR's interval at each candidate.
         # `bounds_without_fold`, [folds, candidates], is the same with one fold left out at a time.
         bounds, bounds_without_fold = targets.fnmr_bounds(
-            errors, self._mated_pair_quality(), candidates, self.fold_of_person
+            errors, self._of_mated_pairs(self.eligible), candidates, self.fold_of_person
         )
         # If no candidate meets the target, this is the closest one, for the error message.
         threshold = candidates[targets.first_meeting_target(bounds, target)]
@@ -154,13 +191,13 @@ class Calibrator:
         return ThresholdChoice(float(threshold), by_fold[fold_of_sample])
 
     def raises_fnmr(self, threshold: float) -> bool:
-        """Returns whether the FNMR is higher with this quality threshold than without any.
+        """Returns whether the FNMR is higher with this quality threshold than without any gate.
 
         Without a recogniser the FNMR is unknown, and the answer is ``False``.
         """
         if self.trial is None:
             return False
-        return self._fnmr_at(threshold) > self._fnmr_at(ACCEPT_EVERY_SCORE)
+        return self._fnmr_at(threshold) > self._starting_fnmr()
 
     def effects(self, choice: ThresholdChoice) -> Iterator[Row]:
         """Yields a row for everyone and for each group: its sizes, rejections and error rates.
@@ -168,10 +205,10 @@ class Calibrator:
         Rejections are counted at the chosen threshold. Errors are counted at the cross-fitted
         thresholds, if there are any.
         """
-        kept = self.quality >= choice.threshold
+        kept = self.eligible >= choice.threshold
         kept_for_errors = kept
         if choice.cross_fitted is not None:
-            kept_for_errors = self.quality >= choice.cross_fitted
+            kept_for_errors = self.eligible >= choice.cross_fitted
         for group, members in self.population.groups.items():
             attribute, label = group
             person = self.population.person[members]
@@ -185,6 +222,7 @@ class Calibrator:
                 "images": len(discarded),
                 "failed": int(failed.sum()),
                 "failed_share": failed.mean(),
+                **({"rules_share": self.breaks.any_rule[members].mean()} if self.breaks else {}),
                 "discard": discarded.mean(),
                 "discard_low": low[0],
                 "discard_high": high[0],
@@ -201,17 +239,35 @@ class Calibrator:
         else:
             guesses = likely_people(samples.images["image"][counted])
             size = effective_size(self.scores, threshold, guesses, float(np.nanvar(self.scores)))
+        accepted = self.eligible[counted] >= threshold
         return Baseline(
-            rejected=float(np.mean(~(self.scores >= threshold))),
+            rejected=float(np.mean(~accepted)),
             failed=float(np.isnan(self.scores).mean()),
             effective_size=size,
+            by_rules_alone=float(np.mean((self.scores >= threshold) & ~accepted)),
         )
 
-    def _mated_pair_quality(self) -> np.ndarray:
-        """Returns each mated pair's quality, which is the lower of its two images' scores."""
+    def shares_by_rule(self) -> dict[str, float]:
+        """Returns the share of the images that breaks each rule, for the rules that any breaks."""
+        names = self.breaks.names[self.population.counted] if self.breaks else []
+        counts = Counter(rule for joined in names if joined for rule in joined.split(";"))
+        return {rule: count / len(names) for rule, count in counts.most_common()}
+
+    def _rules_advice(self) -> str:
+        """Returns how many images break each rule, and how to change a rule."""
+        shares = self.shares_by_rule()
+        listed = ", ".join(f"{share:.1%} break {rule}" for rule, share in shares.items())
+        rule = next(iter(shares))
+        return (
+            f"Of the images, {listed}. Change a limit with rules.{rule}=NUMBER, or leave it out "
+            f"with rules.{rule}=null."
+        )
+
+    def _of_mated_pairs(self, quality: np.ndarray) -> np.ndarray:
+        """Returns each mated pair's quality, which is the lower of its two samples'."""
         assert self.trial
         mated = self.trial.comparisons[EVERYONE].mated
-        return np.minimum(self.quality[mated.a], self.quality[mated.b])
+        return np.minimum(quality[mated.a], quality[mated.b])
 
     def _match_threshold_error(self) -> float:
         """Returns the standard error of the recogniser's match threshold, by resampling people.
@@ -232,18 +288,25 @@ class Calibrator:
         return np.nanstd(match_thresholds)
 
     def _fnmr_at(self, threshold: float) -> float:
-        """Returns the whole set's FNMR among the images that pass this quality threshold."""
+        """Returns the whole set's FNMR among the images that are accepted at this threshold."""
+        return self._fnmr_among(self.eligible >= threshold)
+
+    def _starting_fnmr(self) -> float:
+        """Returns the whole set's FNMR among all the images that have a score."""
+        return self._fnmr_among(~np.isnan(self.quality))
+
+    def _fnmr_among(self, kept: np.ndarray) -> float:
+        """Returns the whole set's FNMR among the images that ``kept`` marks."""
         assert self.trial
-        kept = self.quality >= threshold
         _, fnmr = self.trial.comparisons[EVERYONE].rates(self.trial.threshold, kept)
         return fnmr
 
     def _out_of_reach(self, target: float, best_threshold: float, best_bound: float) -> UserError:
         """Returns the error for a target FNMR that even the best threshold cannot promise."""
-        starting_fnmr = self._fnmr_at(ACCEPT_EVERY_SCORE)
+        starting_fnmr = self._starting_fnmr()
         best_fnmr = self._fnmr_at(best_threshold)
-        discarded = np.mean(~(self.scores >= best_threshold))
-        mated_pairs = len(self._mated_pair_quality())
+        discarded = np.mean(~(self.eligible[self.population.counted] >= best_threshold))
+        mated_pairs = len(self._of_mated_pairs(self.quality))
         advice = ""
         if best_fnmr <= target:
             advice = "\nThere are too few people to promise it: add more."
@@ -263,7 +326,7 @@ class Calibrator:
             return
         errors = MatedOutcomes.at_threshold(self.trial.comparisons[EVERYONE], self.trial.threshold)
         if errors.is_error.sum() >= bias.MIN_ERRORS:
-            before = self._fnmr_at(ACCEPT_EVERY_SCORE)
+            before = self._starting_fnmr()
             after = self._fnmr_at(threshold)
             raise UserError(
                 f"This threshold on {self.scorer} would raise the FNMR from "
@@ -327,5 +390,6 @@ def calibration_for_sharing(calibration: Calibration, population: Population) ->
     baseline = calibration.baseline
     if people[EVERYONE] < MIN_SHARED_PEOPLE:  # The counted shares would describe those people.
         known = calibration.threshold, calibration.target, calibration.reference
-        baseline = Baseline.from_quantiles(*known, size=1)
+        # The quantiles say nothing of how many images the rules reject.
+        baseline = None if calibration.rules else Baseline.from_quantiles(*known, size=1)
     return replace(calibration, effects=effects, baseline=baseline)

@@ -29,6 +29,7 @@ from fiqa_lab.pipeline.copies import distinct_images, near_copy_notes
 from fiqa_lab.pipeline.scores import Scores
 from fiqa_lab.studies import templates
 from fiqa_lab.studies.protocol import StudyProtocol
+from fiqa_lab.studies.rule_breaks import RuleBreaks, RuleCheck
 
 if TYPE_CHECKING:  # Reading a stored study must not import PyTorch.
     from fiqa_lab.core.aligner import Aligner
@@ -63,11 +64,15 @@ class Combination:
 
 
 class CalibratedScorer(NamedTuple):
-    """The quality threshold in service, with the scorer and aligner that it is for."""
+    """The quality threshold in service, with the scorer and aligner that it is for.
+
+    ``check`` holds the gate's rules, if it is known to have any.
+    """
 
     scorer: Scorer
     aligner: Aligner | None
     threshold: float
+    check: RuleCheck | None = None
 
 
 @dataclass
@@ -83,6 +88,7 @@ class Rating:
         reasons: Each image's faults, such as ``"blur;dark"``, if the scorer names any.
         calibrated_threshold: The quality threshold in service, if it is for this scorer and
             aligner. It comes from ``calibration=``, from ``threshold=``, or from a log's decisions.
+        breaks: Which images break the rules that go with that threshold, if there are any.
     """
 
     scorer: Scorer
@@ -91,6 +97,7 @@ class Rating:
     quality: np.ndarray
     reasons: np.ndarray | None = None
     calibrated_threshold: float | None = None
+    breaks: RuleBreaks | None = None
 
     @property
     def input_columns(self) -> dict[str, str]:
@@ -104,17 +111,6 @@ class Rating:
             "probe": recognizer.name if recognizer else "",
             "scorer_aligner": self.aligner.name if self.aligner else "",
         }
-
-    def calibrated_share(self, counted: np.ndarray) -> float | None:
-        """Returns the share of samples that the calibrated threshold rejects, if there is one.
-
-        Args:
-            counted: A mask of the samples to count. A sample with no score counts as rejected.
-        """
-        if self.calibrated_threshold is None:
-            return None
-        accepted = self.quality[counted] >= self.calibrated_threshold
-        return np.mean(~accepted)
 
 
 @dataclass
@@ -222,7 +218,13 @@ class _PendingSystem:
     better than it is.
     """
 
-    def __init__(self, combination: Combination, pipeline: Pipeline) -> None:
+    def __init__(
+        self, combination: Combination, pipeline: Pipeline, calibrated: CalibratedScorer | None
+    ) -> None:
+        self.calibrated = calibrated
+        self.read_breaks = None
+        if calibrated and calibrated.check and calibrated.aligner:
+            self.read_breaks = calibrated.check.request(pipeline, calibrated.aligner)
         self.pipeline = pipeline
         self.has_images = pipeline.photos.dataset.read is not None
         self.aligner_name = combination.aligner
@@ -241,7 +243,7 @@ class _PendingSystem:
             collect = pipeline.score(scorer, aligner)
             self.pending_scores.append(_PendingScores(scorer, aligner, collect))
 
-    def collect(self, protocol: StudyProtocol, calibrated: CalibratedScorer | None) -> System:
+    def collect(self, protocol: StudyProtocol) -> System:
         """Returns the system, once the pipeline has run. It raises if no image gave a result."""
         template_table = protocol.dataset.templates
         embeddings = None
@@ -258,27 +260,30 @@ class _PendingSystem:
                 raise self.pipeline.detect(aligner).nothing_scored_error()
         else:
             succeeded = np.ones(len(protocol.samples), bool)
-        ratings = self._collect_ratings(template_table, calibrated)
+        ratings = self._collect_ratings(template_table)
         return System(
             self.recognizer_name, self.aligner_name, embeddings, succeeded, succeeded, ratings
         )
 
-    def _collect_ratings(
-        self, template_table: pd.DataFrame | None, calibrated: CalibratedScorer | None
-    ) -> dict[str, Rating]:
+    def _collect_ratings(self, template_table: pd.DataFrame | None) -> dict[str, Rating]:
         """Returns the ratings of all this combination's scorers, by their titles."""
+        calibrated = self.calibrated
         ratings = {}
         for scorer, aligner, collect in self.pending_scores:
             threshold = None
+            breaks = None
             if calibrated and (calibrated.scorer, calibrated.aligner) == (scorer, aligner):
                 threshold = calibrated.threshold
+                breaks = self.read_breaks() if self.read_breaks else None
             for name, rating in ratings_of(scorer, aligner, collect()).items():
                 if name in ratings:
                     raise UserError(f"Two scorers are called '{name}'. Rename the file's column.")
                 quality = rating.quality
                 if template_table is not None:
                     quality = templates.template_quality(quality, template_table)
-                ratings[name] = replace(rating, quality=quality, calibrated_threshold=threshold)
+                ratings[name] = replace(
+                    rating, quality=quality, calibrated_threshold=threshold, breaks=breaks
+                )
         return ratings
 
 
@@ -292,7 +297,7 @@ def gather_systems(
 
     The same pass finds duplicate images, and ``protocol`` is updated to count each only once.
     """
-    pending = [_PendingSystem(combination, pipeline) for combination in combinations]
+    pending = [_PendingSystem(combination, pipeline, calibrated) for combination in combinations]
     dataset = protocol.dataset
     # Duplicates are not sought in a data set that has no images, or has templates. Nor are they
     # sought in a simulated one, such as the demo, whose images resemble each other by design.
@@ -302,7 +307,7 @@ def gather_systems(
     if seeks_duplicates:
         pipeline.pixel_hashes()  # only requests the hashes, which ``run`` then computes
     pipeline.run()
-    systems = [system.collect(protocol, calibrated) for system in pending]
+    systems = [system.collect(protocol) for system in pending]
     if seeks_duplicates:
         _count_duplicates_once(pipeline, protocol, systems[0])
     return systems
@@ -314,11 +319,14 @@ def system_of_log(scorer: Logged, calibrated: CalibratedScorer | None) -> System
     threshold = calibrated.threshold if calibrated else None
     ratings = {}
     reasons = log.reasons
+    breaks = None
+    if calibrated and log.broken_rules is not None and not log.keeps_rules.all():
+        breaks = RuleBreaks.of_log(log.broken_rules, reasons)
     for title, column in zip(scorer.output_titles, log.scores, strict=True):
         values = log.scores[column].to_numpy(float)
         status = np.where(np.isnan(values) & (log.status != ""), log.status, "ok")
         scores = Scores.of(values, status)
-        ratings[title] = Rating(scorer, None, scores, scores.values, reasons, threshold)
+        ratings[title] = Rating(scorer, None, scores, scores.values, reasons, threshold, breaks)
         reasons = None  # only the first rating gets them
     succeeded = log.scores.notna().any(axis=1).to_numpy()
     return System(NO_RECOGNIZER, "none", None, succeeded, succeeded, ratings)
@@ -357,6 +365,7 @@ def scores_table(systems: list[System], protocol: StudyProtocol) -> pd.DataFrame
                 "status": rating.scores.status,
                 "score": rating.scores.values,
                 "reasons": "" if rating.reasons is None else rating.reasons,
+                **({"broken_rules": rating.breaks.names} if rating.breaks else {}),
             }
         )
         for system in systems

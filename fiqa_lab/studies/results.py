@@ -75,10 +75,12 @@ class Results:
               Each is a dictionary of ``recognizer``, ``aligner``, ``scorer`` and ``attribute``;
             - ``setup``: a ``StudySetup``, from which the command to retrain a scorer is written.
               Studies of early releases have none;
-            - ``reasons_are_unverified``, only for the log of another vendor's gate: the table
+            - ``reasons_are_unverified``, only for a gate's log of its decisions: the table
               ``reasons`` then repeats that gate's words, and is no evidence of a gap's cause;
             - ``threshold_is_negated``, only if the user's threshold is on another tool's scores in
               which lower is better. The tables hold it, and those scores, with the opposite sign;
+            - ``rules``, only if the user's threshold comes with rules, whose rejections count as
+              the threshold's: their limits by name, or an empty dictionary if a log names none;
             - ``stored_titles``, only if scorers were renamed on loading because their weights have
               been retired: each one's name in the study's files, by its name in the tables;
             - ``tested``: whether the tables hold the verdicts of statistical tests;

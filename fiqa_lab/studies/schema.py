@@ -116,6 +116,7 @@ SCHEMA = {
             "score": "The quality score, where higher is better",
             "reasons": "The faults that lower the score, worst first, joined by semicolons",
         },
+        {"broken_rules": "The gate's rules that the image breaks, if this scorer's gate has rules"},
     ),
     "verification": TableSchema(
         "A group's errors under one recogniser and aligner, before any image is discarded",

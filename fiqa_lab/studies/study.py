@@ -149,6 +149,10 @@ class Study:
             about = about | {"reasons_are_unverified": True}
         if self.calibrated and self.calibrated.scorer.oriented(1) < 0:
             about = about | {"threshold_is_negated": True}
+        if self.calibrated and self.calibrated.check:
+            about = about | {"rules": self.calibrated.check.rules}
+        elif self.calibrated and log and not log.keeps_rules.all():
+            about = about | {"rules": {}}
         return Results(
             study=self.options.study,
             dataset=title,

@@ -77,6 +77,8 @@ class Effort(NamedTuple):
 FULL_EFFORT = Effort(0.709, proposal_threshold=0.6, proposed_overlap=0.7, refined_overlap=0.7)
 #: Our own settings for a scan, with which the last network rates about one box for each face.
 SCAN_EFFORT = Effort(0.6, proposal_threshold=0.7, proposed_overlap=0.45, refined_overlap=0.4)
+#: A scan beside a known face proposes so few boxes that it mostly ends after the first network.
+BESIDE_EFFORT = SCAN_EFFORT._replace(proposal_threshold=0.9)
 
 
 class CascadeTask(NamedTuple):
@@ -86,11 +88,14 @@ class CascadeTask(NamedTuple):
         min_face: The size of the smallest face to seek, in pixels.
         threshold: The confidence threshold, below which a face is dropped.
         is_scan: Whether to run with ``SCAN_EFFORT`` and rough resizing.
+        taken_box: The box of a known face. A scan with one looks only outside that box, and only
+            at the pyramid's first level.
     """
 
     min_face: float
     threshold: float
     is_scan: bool
+    taken_box: np.ndarray | None = None
 
 
 class Cascade:
@@ -119,6 +124,8 @@ class Cascade:
         self.task = task
         self.corrects_edges = corrects_edges
         self.effort = SCAN_EFFORT if task.is_scan else FULL_EFFORT
+        if task.taken_box is not None:
+            self.effort = BESIDE_EFFORT
         self.areas = RoughResizer(images) if task.is_scan else exact_resizer(images)
         self.boxes_at_once = boxes_at_once
         self.proposal_network, self.refinement_network, self.output_network = stages
@@ -142,9 +149,15 @@ class Cascade:
         scale = PROPOSAL_SIDE / self.task.min_face  # at which the smallest face fills a window
         levels = []
         while min(self.areas.height, self.areas.width) * scale >= PROPOSAL_SIDE:
-            levels.append(_drop_overlapping(self._propose(scale), LEVEL_MAX_OVERLAP))
+            proposed = self._propose(scale)
+            if self.task.taken_box is not None:
+                levels.append(_drop_within(proposed, self.task.taken_box))
+                break
+            levels.append(_drop_overlapping(proposed, LEVEL_MAX_OVERLAP))
             scale *= self.effort.pyramid_step
         candidates = _drop_overlapping(np.concatenate(levels), self.effort.proposed_overlap)
+        if not len(candidates):
+            return candidates
         return _make_square(_apply_offsets(candidates, end_pixel=0))
 
     def _refinement_stage(self, candidates: np.ndarray) -> np.ndarray:
@@ -252,6 +265,14 @@ def _make_square(candidates: np.ndarray) -> np.ndarray:
     candidates[:, :2] = candidates[:, :2] + sides / 2 - longer / 2
     candidates[:, 2:4] = candidates[:, :2] + longer
     return candidates
+
+
+def _drop_within(candidates: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Returns the candidates without those whose centre lies in a box."""
+    if not len(candidates):
+        return candidates
+    centres = (candidates[:, :2] + candidates[:, 2:4]) / 2
+    return candidates[((centres < box[:2]) | (centres > box[2:])).any(1)]
 
 
 def _drop_overlapping(candidates: np.ndarray, max_overlap: float) -> np.ndarray:

@@ -44,6 +44,8 @@ class SearchableDetector(Protocol):
     glance_side: int
     scan_zoom: float
     scans_are_quicker: bool
+    hint_confidence: float
+    min_glanced_face: float
 
     def find(self, images: Sequence[np.ndarray], device: str) -> list[np.ndarray]:
         """Returns the faces, ``[N, 15]``, in each of several RGB images of one size."""
@@ -52,6 +54,11 @@ class SearchableDetector(Protocol):
         self, images: Sequence[np.ndarray], device: str, min_face: float | None = None
     ) -> list[np.ndarray]:
         """Returns hints of faces, ``[N, 15]``, from a rough run on each of those images."""
+
+    def scan_beside(
+        self, images: Sequence[np.ndarray], device: str, box: np.ndarray, size: float
+    ) -> list[np.ndarray]:
+        """Returns hints of the faces of about this size that lie outside a box, ``[N, 15]``."""
 
 
 def first_input_of(

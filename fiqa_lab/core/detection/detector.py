@@ -17,11 +17,13 @@ import cv2
 import numpy as np
 
 from fiqa_lab.core.detection.face import Face, usable_faces
+from fiqa_lab.core.detection.others import OtherFaceSearch
 from fiqa_lab.core.detection.poor_light import PoorLightSearch
 from fiqa_lab.core.detection.search import FaceSearch, first_detections
 from fiqa_lab.core.graph import ArrayNetwork
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
+from fiqa_lab.core.rules import Scene
 from fiqa_lab.errors import UserError
 
 #: A detector's networks and its settings, as two dictionaries of arguments for its constructor.
@@ -60,6 +62,7 @@ class Detector:
         name: Its name in the config, such as ``yunet``. The code that builds it sets this.
         fingerprint: A record of its settings and its weights' hash. That code sets this too.
         kind: The name by which a bundle says which class to rebuild.
+        looks_for_faces: Whether it detects anything. The stand-ins in this module do not.
         high_confidence: An upright detection that reaches this confidence needs no close-up. The
             detector is hardly ever so confident about anything but a face.
         confirming_confidence: The confidence that a doubtful detection must reach in its close-up.
@@ -73,11 +76,16 @@ class Detector:
         scan_zoom: A scan finds small faces as well as ``find`` does, in a copy that is only this
             many times as long.
         scans_are_quicker: Whether ``scan`` takes less time than ``find`` on the same image.
+        hint_confidence: A detection beside the subject needs this confidence to get a close-up.
+        min_glanced_face: The size of the smallest face that the first scan shows, in its pixels.
+            It is 0 if that scan shows all the faces that are counted. A subclass with a larger
+            value supplies ``scan_beside``.
     """
 
     name: str
     fingerprint: Fingerprint
     kind: str
+    looks_for_faces = True
     high_confidence = 0.0
     confirming_confidence = 0.0
     min_face = 24
@@ -87,6 +95,8 @@ class Detector:
     glance_side: int
     scan_zoom: float
     scans_are_quicker: bool
+    hint_confidence = 0.0
+    min_glanced_face = 0.0
 
     def __init__(self, threshold: float = 0, max_side: int = 640) -> None:
         self.threshold = threshold
@@ -112,6 +122,19 @@ class Detector:
             images: As for ``find``.
             device: As for ``find``.
             min_face: The size of the smallest face to seek, if that is not the attribute's.
+        """
+        raise NotImplementedError
+
+    def scan_beside(
+        self, images: Sequence[np.ndarray], device: str, box: np.ndarray, size: float
+    ) -> list[np.ndarray]:
+        """Returns hints of small faces beside a known one, ``[N, 15]``, from a rough run.
+
+        Args:
+            images: As for ``find``.
+            device: As for ``find``.
+            box: The known face's box, in which nothing need be sought.
+            size: Only faces from this size to twice this size need be sought, in pixels.
         """
         raise NotImplementedError
 
@@ -148,6 +171,30 @@ class Detector:
     def search_of(self, photo: Photo, device: str) -> FaceSearch:
         """Returns the search that this detector's settings ask for, on one photograph or frame."""
         return (PoorLightSearch if self.poor_light else FaceSearch)(self, photo, device)
+
+    def scene_of(
+        self, image: np.ndarray | Photo, faces: Sequence[Face], thorough: bool, device: str = "cpu"
+    ) -> Scene:
+        """Returns an image's size, and how many faces it shows.
+
+        Args:
+            image: The photograph.
+            faces: What a call found in it, which is at least one face.
+            thorough: Whether that call sought every face. If not, ``others`` counts them.
+            device: A PyTorch device's name.
+        """
+        height, width = image.shape[:2]
+        if not self.looks_for_faces:
+            return Scene(height, width, None)
+        if thorough:
+            return Scene(height, width, len(faces))
+        return Scene(height, width, OtherFaceSearch(self, Photo.of(image), device).count(faces))
+
+    def count_with(self, image: np.ndarray | Photo, face: Face) -> int:
+        """Returns how many faces an image shows, one of which was detected elsewhere."""
+        photo = Photo.of(image)
+        (found,) = self([photo])
+        return OtherFaceSearch(self, photo, "cpu").count([face, *found])
 
     def with_other_faces(self, image: np.ndarray | Photo, faces: list[Face]) -> Sequence[Face]:
         """Returns an image's subject and its other faces, for a scorer that counts them.
@@ -190,6 +237,7 @@ class WholeImage(Detector):
     """The stand-in detector of ``aligner=none``, for images that are cut to the face already."""
 
     kind = "whole"
+    looks_for_faces = False
 
     def networks_and_settings(self) -> NetworksAndSettings:
         """Returns no networks and no settings, as it has none."""
@@ -215,6 +263,7 @@ class GivenFaces(Detector):
     """
 
     fingerprint = Fingerprint("aligner", "landmarks")
+    looks_for_faces = False
 
     def networks_and_settings(self) -> NetworksAndSettings:
         """Raises ``UserError``, as a bundle has no data set from which to take the landmarks."""

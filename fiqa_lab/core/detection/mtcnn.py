@@ -18,6 +18,10 @@ from fiqa_lab.core.graph import ArrayNetwork
 
 #: How many boxes a network rates in one call on a CPU.
 BOXES_AT_ONCE = 64
+#: A level of the pyramid shows nearly all faces that are this many times smaller than its windows.
+LEVEL_REACH = 1.45
+#: A glance still shows most of the faces that have this share of ``min_face``.
+GLANCED_SHARE = 0.55
 
 
 class MTCNN(Detector):
@@ -43,6 +47,7 @@ class MTCNN(Detector):
     glance_side = 160
     scan_zoom = 1 / 2
     scans_are_quicker = True
+    hint_confidence = 0.85
 
     def __init__(
         self,
@@ -57,6 +62,7 @@ class MTCNN(Detector):
         super().__init__(threshold, max_side)
         self.stages = (propose, refine, output)
         self.min_face = min_face
+        self.min_glanced_face = GLANCED_SHARE * min_face
         self.quick = quick
 
     def networks_and_settings(self) -> NetworksAndSettings:
@@ -81,6 +87,13 @@ class MTCNN(Detector):
     ) -> list[np.ndarray]:
         """Returns the detections, ``[N, 15]``, of a run that rates far fewer boxes."""
         task = CascadeTask(min_face or self.min_face, threshold=0, is_scan=True)
+        return self._detect(images, device, task)
+
+    def scan_beside(
+        self, images: Sequence[np.ndarray], device: str, box: np.ndarray, size: float
+    ) -> list[np.ndarray]:
+        """Returns the detections, ``[N, 15]``, of a scan of one level of the pyramid."""
+        task = CascadeTask(LEVEL_REACH * size, threshold=0, is_scan=True, taken_box=box)
         return self._detect(images, device, task)
 
     def _detect(

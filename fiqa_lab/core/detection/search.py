@@ -107,7 +107,10 @@ def first_detections(
     """
     if detector.quick:
         glances = [glance_input(detector, photo) for photo in photos]
-        return detect_in(glances, partial(detector.scan, device=device))
+        rows_by_photo = detect_in(glances, partial(detector.scan, device=device))
+        for photo, rows in zip(photos, rows_by_photo, strict=True):
+            photo.glances[detector] = rows
+        return rows_by_photo
     inputs = [first_input_of(detector, photo) for photo in photos]
     return detect_in(inputs, partial(detector.find, device=device))
 

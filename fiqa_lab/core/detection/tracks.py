@@ -18,7 +18,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.assessment import Assessment, rank
 from fiqa_lab.core.detection.candidates import prominence
 from fiqa_lab.core.detection.detector import Detector, WholeImage
 from fiqa_lab.core.detection.face import X_COLUMNS, Y_COLUMNS, Face, usable_faces
@@ -285,6 +285,8 @@ class _KeptFrame(NamedTuple):
 class BestFrames:
     """Chooses the highest-scoring frames of each track, in memory that does not grow with a video.
 
+    A frame that a gate accepts beats any that it rejects.
+
     Chosen frames must lie ``gap`` seconds apart, so that they are not near duplicates. To save
     memory, a track's time is divided into *slots* of half a ``gap``, and only the best frame of
     each slot is kept. Once a track has more slots than are needed to choose ``count`` frames, its
@@ -334,12 +336,12 @@ class BestFrames:
         self._last_time_by_track[result.track] = result.time
         slots = self._slots_by_track.setdefault(result.track, {})
         slot = result.time // (self.gap / 2) if self.gap else result.time
-        if slot in slots and _score(result) <= _score(slots[slot].result):
+        if slot in slots and rank(result) <= rank(slots[slot].result):
             return
         slots[slot] = _KeptFrame(result, None)
         if len(slots) > self._max_slots:
             # ``reversed`` makes the latest slot lose a tie.
-            worst_slot = min(reversed(slots), key=lambda slot: _score(slots[slot].result))
+            worst_slot = min(reversed(slots), key=lambda slot: rank(slots[slot].result))
             del slots[worst_slot]
         if slot in slots and pixels is not None:
             wanted = self._part(result, pixels) if self._part else pixels
@@ -364,7 +366,7 @@ class BestFrames:
         del self._last_time_by_track[track]
         slots = self._slots_by_track.pop(track).values()
         chosen_times: list[float] = []
-        for result, pixels in sorted(slots, key=lambda frame: -_score(frame.result)):
+        for result, pixels in sorted(slots, key=lambda frame: rank(frame.result), reverse=True):
             time = result.time or 0
             is_apart = all(abs(time - other) >= self.gap - GAP_TOLERANCE for other in chosen_times)
             if is_apart and len(chosen_times) < self.count:
@@ -392,13 +394,8 @@ def best_of_subject(frames: Iterable[AssessedFrame]) -> Assessment:
                 failure = result
         elif result.face == 0:
             weights[result.track] += prominence(result.as_face().row[None], pixels.shape)[0] ** 2
-            best[result.track] = max(best.get(result.track, result), result, key=_score)
+            best[result.track] = max(best.get(result.track, result), result, key=rank)
     if weights:
         return best[max(weights, key=weights.__getitem__)]
     assert failure
     return failure
-
-
-def _score(result: Assessment) -> float:
-    """Returns a result's quality score, or minus infinity if it has none."""
-    return -np.inf if result.score is None else result.score

@@ -46,6 +46,7 @@ class YuNet(OneStageDetector):
     glance_side = 128
     scan_zoom = 2 / 3
     scans_are_quicker = False
+    hint_confidence = 0.45
 
     def __init__(
         self, network: ArrayNetwork, threshold: float, max_side: int = 640, quick: bool = False

@@ -37,6 +37,7 @@ class Photo:
 
     Attributes:
         shape: The shape of its pixels at full size, (height, width, 3).
+        glances: What each face detector's first quick look at it showed, so that none is repeated.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Photo:
     ) -> None:
         self.shape = (height, width, 3)
         self.underfilled = underfilled
+        self.glances: dict[object, np.ndarray] = {}
         self._decode_reduced = decode_reduced
         self._max_reduction = max_reduction
         self._to_srgb = to_srgb

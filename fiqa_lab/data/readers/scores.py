@@ -31,6 +31,7 @@ from fiqa_lab.formats.score_table import WEIGHTS_COLUMN, predates_weights_column
 RESULT_COLUMNS = (
     *("status", "percentile", "outside_calibration", "scorer", "aligner", "probe", "confidence"),
     *("turned", "face", "x1", "y1", "x2", "y2", "frame", "time", "track", WEIGHTS_COLUMN),
+    "face_count",
 )
 #: The first cell of a row that a spreadsheet's user has added below the data, in lower case.
 SUMMARY_ROW = r"(grand )?(totals?|sum|average|mean):?"
@@ -84,10 +85,13 @@ def read(
     origin = log_columns.origin(table)
     is_old = predates_weights_column(table.cells)
     log = GateLog(file, scores, negated, status, reasons, decision_column, accepted, origin, is_old)
+    log.broken_rules = log_columns.broken_rules(table)
+    log.explains_every_rejection = {"accept", "face_count"} <= set(table.cells)
 
     not_labels = [
         *scores,
         decision_column,
+        log_columns.RULES_COLUMN,
         *log_columns.columns_named(table, log_columns.REASON_NAMES),
     ]
     if origin:
@@ -165,7 +169,11 @@ def _keep_one_face_of_each_photograph(table: TextTable) -> list[str]:
     if "frame" in cells:
         scores = pd.Series(table.numbers("score", required=False), cells.index).fillna(-np.inf)
         is_video = (cells["frame"] != "").groupby(cells["image"]).transform("any")
-        is_best = cells.index.isin(scores.groupby(cells["image"]).idxmax())
+        # A frame that broke no rule beats any that did.
+        keeps_rules = cells.get(log_columns.RULES_COLUMN, "") == ""
+        frames = pd.DataFrame({"keeps_rules": keeps_rules, "score": scores})
+        best_first = frames.sort_values(list(frames), ascending=False).index
+        is_best = cells.index.isin(cells["image"][best_first].drop_duplicates().index)
         is_kept = np.where(is_video, is_best, is_kept)
     table.cells = cells[is_kept]
     if is_kept.all():

@@ -25,7 +25,7 @@ The data come in two objects. A *system* holds one recogniser's outputs, and for
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -50,6 +50,7 @@ from fiqa_lab.studies.audit.score_gaps import AuditedScores, ScoreGapTest
 from fiqa_lab.studies.audit.simulated import simulated_attributes
 from fiqa_lab.studies.evidence import Rating, System
 from fiqa_lab.studies.protocol import StudyProtocol
+from fiqa_lab.studies.rule_breaks import RuleBreaks
 from fiqa_lab.studies.schema import Row, Tables, table_from_rows
 
 #: Groups are compared at the thresholds that discard these shares of all images, in rising order.
@@ -73,10 +74,12 @@ class AuditedThreshold:
     Attributes:
         columns: The values that describe it in a table, such as ``scorer`` and ``discard``.
         discarded: Marks the images that it discards, including those without a score.
+        breaks: Which images break a gate's rules, if they are discarded with it.
     """
 
     columns: Row
     discarded: np.ndarray
+    breaks: RuleBreaks | None = None
 
     @property
     def share_columns(self) -> Row:
@@ -102,22 +105,28 @@ def quality_thresholds(
     Every table takes its thresholds from here, so that all agree on which images are discarded. The
     thresholds' ``columns`` are ``set_by``, ``discard``, ``achieved`` and ``threshold``. If scores
     tie, a share gets the threshold that comes nearest to it, so several shares may get the same.
+    A calibration's threshold also discards the images that break its rules.
 
     Args:
         counted: Marks the images of which the shares are taken.
     """
     scores = rating.quality[counted]
-    targets = [(SET_BY_SHARE, share, nearest_threshold(scores, share)) for share in shares]
-    calibrated_share = rating.calibrated_share(counted)
-    if calibrated_share is not None and rating.calibrated_threshold is not None:
-        targets.append((SET_BY_CALIBRATION, calibrated_share, rating.calibrated_threshold))
     thresholds = []
-    for set_by, share, threshold in targets:
+
+    def add(set_by: str, share: float | None, threshold: float, breaks: RuleBreaks | None) -> None:
         discarded = ~(rating.quality >= threshold)  # so that NaN is discarded too
+        if breaks:
+            discarded |= breaks.any_rule
         # Equal or missing scores can make the real share differ from the intended one.
         achieved = discarded[counted].mean()
+        share = achieved if share is None else share
         columns = {"set_by": set_by, "discard": share, "achieved": achieved, "threshold": threshold}
-        thresholds.append(AuditedThreshold(columns, discarded))
+        thresholds.append(AuditedThreshold(columns, discarded, breaks))
+
+    for share in shares:
+        add(SET_BY_SHARE, share, nearest_threshold(scores, share), breaks=None)
+    if rating.calibrated_threshold is not None:
+        add(SET_BY_CALIBRATION, None, rating.calibrated_threshold, rating.breaks)
     return thresholds
 
 
@@ -131,7 +140,7 @@ def audited_thresholds(system: System, protocol: StudyProtocol) -> list[AuditedT
     for scorer, rating in system.ratings.items():
         keys = system.key_columns | {"scorer": scorer}
         for threshold in quality_thresholds(rating, protocol.counted, AUDITED_SHARES):
-            thresholds.append(AuditedThreshold(keys | threshold.columns, threshold.discarded))
+            thresholds.append(replace(threshold, columns=keys | threshold.columns))
     return thresholds
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from fiqa_lab.core.advice import LOW_QUALITY
 from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.studies.audit.gaps import AuditedThreshold
 from fiqa_lab.studies.evidence import System
@@ -36,8 +37,10 @@ def reason_rows(
     An image counts under its worst fault only. A scorer that cannot name faults borrows them from
     the first scorer in ``system`` that can, and the column ``reasons_by`` says which that is.
 
-    There are no rows if no scorer names faults. Nor are there any if the data set compares sets of
-    images (templates), since a fault belongs to a single image.
+    An image that breaks a gate's rule counts under that rule's reason.
+
+    There are no rows if no scorer or rule names faults. Nor are there any if the data set compares
+    sets of images (templates), since a fault belongs to a single image.
 
     Args:
         system: The outputs of the models. Its ``ratings`` hold each scorer's scores and reasons.
@@ -49,16 +52,22 @@ def reason_rows(
         for name, rating in system.ratings.items()
         if rating.reasons is not None
     }
-    if not reasons_by_scorer or protocol.dataset.templates is not None:
+    if protocol.dataset.templates is not None:
         return
     for threshold in thresholds:
         keys = {key: threshold.columns[key] for key in THRESHOLD_KEYS}
         scorer = keys["scorer"]
-        explainer = scorer if scorer in reasons_by_scorer else next(iter(reasons_by_scorer))
-        worst = _worst_reasons(reasons_by_scorer[explainer], system.ratings[scorer].quality)
+        if not reasons_by_scorer and not threshold.breaks:
+            continue
+        explainer = scorer if scorer in reasons_by_scorer else next(iter(reasons_by_scorer), scorer)
+        quality = system.ratings[scorer].quality
+        reasons = reasons_by_scorer.get(explainer, np.full(len(quality), "", object))
+        if threshold.breaks:
+            reasons = np.where(threshold.breaks.any_rule, threshold.breaks.first_reasons, reasons)
+        worst = _worst_reasons(reasons, quality)
         for (attribute, label), members in protocol.groups.items():
             counts = pd.Series(worst[members & threshold.discarded]).value_counts()
-            # Another vendor's log has its own words for faults.
+            # Rules, and another vendor's log, have their own words for faults.
             others = sorted(set(counts.index) - {*REASONS, FAILED, NO_REASON})
             for reason in (*REASONS, *others, FAILED, NO_REASON):
                 if reason in counts.index:
@@ -78,5 +87,7 @@ def _worst_reasons(reasons: np.ndarray, quality: np.ndarray) -> np.ndarray:
 
     An image without a score gets ``FAILED``, and one without a fault gets ``NO_REASON``.
     """
-    first = pd.Series(reasons).str.partition(";")[0].replace("", NO_REASON).to_numpy()
+    first = (
+        pd.Series(reasons).str.partition(";")[0].replace(["", LOW_QUALITY], NO_REASON).to_numpy()
+    )
     return np.where(np.isnan(quality), FAILED, first)

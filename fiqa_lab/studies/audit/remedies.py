@@ -134,10 +134,12 @@ class _Remedy:
         before = trial.system.ratings[scorer].quality
         after = equalised_scores(before, group_numbers, protocol.person, settings.seed)
         share = threshold.columns["achieved"]
+        # Shifting the scores does not help an image that breaks a rule.
+        eligible = np.where(threshold.breaks.any_rule, np.nan, after) if threshold.breaks else after
         # `nearest_threshold` always keeps the best image, which a calibration need not do.
-        lowest_kept = nearest_threshold(after[protocol.counted], share) if share < 1 else np.inf
+        lowest_kept = nearest_threshold(eligible[protocol.counted], share) if share < 1 else np.inf
         self.kept_before = ~threshold.discarded
-        self.kept_after = after >= lowest_kept
+        self.kept_after = eligible >= lowest_kept
         all_groups = (attribute, EVERYONE[1])  # such as ("sex", "all")
         self.keys = trial.key_columns(all_groups, scorer=scorer)
         self.keys |= {key: threshold.columns[key] for key in ("set_by", "discard")}
