@@ -108,7 +108,7 @@ def phone_photograph():
 def answer(**fields):
     """Returns a made-up answer of the service, which is a rejection unless ``fields`` differ."""
     usual = {"status": "ok", "accept": False, "score": 1, "threshold": 2, "advice": ["Smile."]}
-    return JSONResponse(usual | {"box": [9, 9, 40, 40]} | fields)
+    return JSONResponse(usual | {"reasons": ["pose"], "box": [9, 9, 40, 40]} | fields)
 
 
 class Service:
@@ -363,7 +363,7 @@ def test_without_a_threshold_nothing_is_accepted(page, serve):
     choose(page, GOOD)
     expect_message(page, WORDS["scored"])
     expect(page.locator("#threshold")).to_be_empty()
-    service.reply = lambda upload: answer(accept=True, threshold=None, advice=[])
+    service.reply = lambda upload: answer(accept=None, threshold=None, advice=[])
     press(page, "start_camera")
     expect(page.locator("#score")).to_have_text("Score 1.00")
     expect_message(page, WORDS["no_threshold"])

@@ -77,23 +77,18 @@ function ignoreAbort(error) {
 
 // The service's answers.
 
-/** Returns whether the service accepted a picture. Without a threshold, it accepts none. */
-function isAccepted(answer) {
-  return answer.accept === true && answer.threshold !== null;
-}
-
-/** Returns the sentences for an answer that is no acceptance, the most important first. */
+/**
+ * Returns the sentences for an answer that is no acceptance, the most important first. Every
+ * rejection has advice, so an answer with none comes from a service that has no threshold.
+ */
 function adviceOf(answer) {
-  if (answer.advice?.length) return answer.advice;
-  if (answer.status === "unreadable") return [word("unreadable")];
-  if (answer.status === "no_face") return [word("show_face")];
-  if (answer.status === "ok" && answer.threshold === null) return [word("no_threshold")];
-  return [word("try_again")];
+  if (answer.advice.length) return answer.advice;
+  return [answer.status === "no_face" ? word("show_face") : word("no_threshold")];
 }
 
 /** Returns whether a picture may have failed only because the page shrank it. */
 function mayFailByShrinking({ picture, answer }) {
-  const isFaceSmall = answer.reasons?.some((reason) => SMALL_FACE_REASONS.includes(reason));
+  const isFaceSmall = answer.reasons.some((reason) => SMALL_FACE_REASONS.includes(reason));
   return picture.isShrunk && (isFaceSmall || answer.status === "no_face");
 }
 
@@ -103,9 +98,7 @@ function verdictOf(result) {
   const sentences = [...adviceOf(answer)];
   if (mayFailByShrinking(result)) sentences.push(word("shrunk"));
   if (answer.status === "no_face") return { headline: word("no_face"), sentences, tone: "bad" };
-  if (answer.status === "unreadable") {
-    return { headline: word("not_checked"), sentences, tone: "bad" };
-  }
+  if (answer.score == null) return { headline: word("not_checked"), sentences, tone: "bad" };
   if (answer.accept === false) return { headline: word("rejected"), sentences, tone: "bad" };
   return { headline: word("scored"), sentences };
 }
@@ -165,7 +158,7 @@ async function watchFrames(signal) {
     const frame = await nextAnsweredFrame(sender, showTrouble, signal);
     // By the time that a late answer comes, the camera shows something else.
     if (!frame.isLate) view.showFigures(frame.answer, frame.picture);
-    if (!isAccepted(frame.answer)) {
+    if (!frame.answer.accept) {
       guide.suggest(adviceOf(frame.answer)[0]);
     } else if (!best) {
       best = frame;
@@ -211,7 +204,7 @@ async function useFile(file) {
   try {
     const result = await assessFile(await ChosenFile.open(file), signal);
     await view.showPicture(result.picture, signal);
-    if (isAccepted(result.answer)) {
+    if (result.answer.accept) {
       hold(result, () => showStart());
     } else {
       view.showFigures(result.answer, result.picture);

@@ -44,7 +44,6 @@ WORDS = {
     "hold_still": "Good. Hold still…",
     "held": "This is your photograph.",
     "show_face": "Put your whole face in the picture.",
-    "try_again": "Try again in good light, close to the camera and looking straight at it.",
     "no_threshold": "This server only gives scores, so it cannot approve a photograph.",
     "choose_another": "Choose another photograph.",
     # Figures
