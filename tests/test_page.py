@@ -7,6 +7,7 @@ import asyncio
 import base64
 import io
 import json
+import math
 import os
 import re
 import shutil
@@ -28,7 +29,8 @@ from playwright.sync_api import expect, sync_playwright
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse
 
-from fiqa_lab import Assessor
+from fiqa_lab import Assessor, cli
+from fiqa_lab.core.advice import DEFAULT_ADVICE
 from fiqa_lab.errors import UserError
 from fiqa_lab.service.app import create_app
 from fiqa_lab.service.limits import Limits
@@ -94,15 +96,11 @@ GOOD = encoded(marked(200))
 DARK = encoded(marked(40))
 
 
-@pytest.fixture(scope="module")
-def phone_photograph():
-    """A grainy marked JPEG of over 2 MB, on its side, with the tag that turns it upright."""
-    grain = np.random.default_rng(0).integers(0, 40, (1800, 2400, 1), "u1")
+def on_its_side(pixels):
+    """Returns a JPEG as phones save it: on its side, with the tag that turns it upright."""
     tags = Image.Exif()
     tags[ORIENTATION_TAG] = 6
-    data = encoded(np.rot90(marked(180, (2400, 1800)) + grain), exif=tags, quality=95)
-    assert len(data) > 2e6
-    return data
+    return encoded(np.rot90(pixels), exif=tags, quality=95)
 
 
 def answer(**fields):
@@ -479,23 +477,32 @@ def test_huge_files_are_shrunk_or_refused_before_they_are_sent(page, serve):
     assert 95_000 < decoded(photograph_in_event(page)).size <= 100_000
 
 
-def test_shrinking_does_not_make_a_face_too_small(page, serve, phone_photograph):
-    service = serve()
-    too_far = answer(reasons=["too_far"], advice=["Move closer."])
-    replies = iter([too_far, HTMLResponse("Busy", 503), None])
-    service.reply = lambda upload: next(replies)
+def test_shrinking_does_not_break_a_rule_on_a_real_face(page, serve, portraits):
+    pixels = np.random.default_rng(0).integers(100, 160, (1500, 2000, 1), "u1").repeat(3, 2)
+    pixels[450:1050, 1100:1700] = cv2.resize(portraits[0], (600, 600))
+    original = on_its_side(pixels)
+    eye, other_eye, *_ = Assessor.load().assess(original).landmarks
+    rule = f"rules.min_eye_distance={0.95 * math.dist(eye, other_eye)}"
+    gate = ["target.threshold=-100", "rules=enrolment", rule, "out=gate.json"]
+    Path("original.jpg").write_bytes(original)
+    cli.main(["calibrate", "input=original.jpg", *gate])
+    service = serve(Assessor.load("gate.json"))
+    busy = HTMLResponse("Busy", 503)
+    service.reply = lambda upload: busy if len(service.uploads) == 1 else None
     page.goto(service.url)
-    choose(page, phone_photograph)
+    choose(page, original)
     expect_message(page, "Accepted")
-    assert photograph_in_event(page) == phone_photograph and len(service.uploads[0]) <= 1e6
-    # The service's box is the whole upright picture, and so has its shape.
-    assert page.locator("#marks").get_attribute("viewBox") == "0 0 2400 1800"
-    assert page.locator("#box").get_attribute("width") == "2400"
+    assert len(service.uploads[0]) <= 1e6 and service.uploads[1:] == [original, original]
+    assert photograph_in_event(page) == original
+    box, stage = (page.locator(name).bounding_box() for name in ("#box", "#stage"))
+    centre = (box["x"] + box["width"] / 2 - stage["x"]) / stage["width"]
+    assert centre == pytest.approx(1400 / 2000, abs=0.03)
 
     refusal = HTMLResponse("Too Large", 413)
-    service.reply = lambda upload: refusal if len(upload) > 1e6 else too_far
-    choose(page, phone_photograph)
-    expect_message(page, "Move closer." + WORDS["shrunk"])
+    service.reply = lambda upload: refusal if len(upload) > 1e6 else None
+    choose(page, original)
+    expect_message(page, DEFAULT_ADVICE["too_far"] + WORDS["shrunk"])
+    expect(page.locator("#figures")).to_have_text("")  # its score would look like a pass
 
 
 def test_without_a_camera(page, serve):
@@ -634,7 +641,9 @@ def nginx(locations):
             process.terminate()
 
 
-def test_behind_nginx_under_a_prefix(page, serve, phone_photograph):
+def test_behind_nginx_under_a_prefix(page, serve):
+    grain = np.random.default_rng(0).integers(0, 60, (1500, 2000, 1), "u1")
+    phone_photograph = on_its_side(marked(180, (2000, 1500)) + grain)
     service = serve()
     manuals = manual_block("nginx").replace("http://127.0.0.1:8000", service.url)
     bare = f"location /gate/ {{ proxy_pass {service.url}/; }}"

@@ -76,10 +76,19 @@ export function showMessage({ headline = "", sentences = [], tone = "" }) {
   element("advice").replaceChildren(...paragraphs);
 }
 
-/** Shows an answer's score, threshold and percentile, and draws its box round the picture's face. */
+/** Draws an answer's box round the picture's face, and shows its score. */
 export function showFigures(answer, picture) {
-  const { score = null, threshold = null, percentile = null } = answer;
   clearFigures();
+  if (answer.box && picture.width) {
+    element("marks").setAttribute("viewBox", `0 0 ${picture.width} ${picture.height}`);
+    drawBox(answer.box);
+  }
+  // A face that breaks a rule may score well, which would look like a pass.
+  if (!answer.broken_rules?.length) showScore(answer);
+}
+
+/** Shows an answer's score, threshold and percentile. */
+function showScore({ score = null, threshold = null, percentile = null }) {
   if (score !== null) {
     const decimals = decimalsToTellApart(score, threshold);
     element("score").textContent = word("score", { score: score.toFixed(decimals) });
@@ -90,10 +99,6 @@ export function showFigures(answer, picture) {
   }
   if (percentile !== null) {
     element("percentile").textContent = word("percentile", { percentile: Math.floor(percentile) });
-  }
-  if (answer.box && picture.width) {
-    element("marks").setAttribute("viewBox", `0 0 ${picture.width} ${picture.height}`);
-    drawBox(answer.box);
   }
 }
 
