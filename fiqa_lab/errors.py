@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import islice
 
 #: Separates a note (a remark for the user) from the names of the people or images that it is about.
 NAMES_FOLLOW = " By name: "
@@ -37,9 +38,10 @@ def first_few(items: Iterable[object], most: int = 3) -> str:
         >>> first_few("abcde")
         'a, b, c and 2 more'
     """
-    names = [str(item) for item in items]
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    remaining = iter(items)
+    first = ", ".join(map(str, islice(remaining, most)))
+    others = sum(1 for _ in remaining)
+    return f"{first} and {others:,} more" if others else first
 
 
 def with_names(note: str, names: Iterable[object], most: int = 3) -> str:

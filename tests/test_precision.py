@@ -62,7 +62,7 @@ def train(run, people):
 def test_scoring_overrules_the_callers_settings_and_puts_them_back(
     owner, setting, value, portraits, fresh_cache, settings_during, monkeypatch
 ):
-    monkeypatch.setattr("fiqa_lab.pipeline.score_run.SMALL_JOB_STILLS", 0)
+    monkeypatch.setattr("fiqa_lab.pipeline.score_run.may_stay_on_cpu", lambda trainer: False)
     seen = settings_during(Learned, "__call__")
     default = getattr(owner, setting)
     with full_precision():  # Leaving this block undoes the side effects of the change below.

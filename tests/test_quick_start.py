@@ -113,7 +113,7 @@ def test_a_second_use_needs_no_torch_and_equals_the_first_through_lightning(
         out = f"{prefix}{number}"
         return ["score", *commands[number].format(out=out).split(), f"out={out}.csv", "cache=false"]
 
-    monkeypatch.setattr(score_run, "SMALL_JOB_STILLS", -1)
+    monkeypatch.setattr(score_run, "may_stay_on_cpu", lambda trainer: False)
     first = [run(*words(0, "first"))]
     run("calibrate", "input=photos", "target.discard=0.25")
     run("export", "calibration=calibration.json", "out=gate.zip")
@@ -154,17 +154,19 @@ def test_published_detectors_need_no_torch_the_second_time(shared, empty_cache, 
 
 
 @pytest.mark.parametrize(
-    ("words", "limit", "uses_lightning"),
+    ("words", "limit", "has_gpu", "uses_lightning"),
     [
-        ("", 4, False),
-        ("trainer.accelerator=cpu", 4, False),
-        ("", 3, True),
-        ("scorer=norm recognizer=tiny", 4, True),
+        ("", 4, True, False),
+        ("trainer.accelerator=cpu", 3, True, False),
+        ("", 3, False, False),
+        ("", 3, True, True),
+        ("scorer=norm recognizer=tiny", 4, False, True),
     ],
 )
-def test_only_a_small_job_with_light_networks_skips_lightning(
-    words, limit, uses_lightning, people, run, monkeypatch
+def test_light_networks_skip_lightning_unless_a_large_job_has_a_gpu(
+    words, limit, has_gpu, uses_lightning, people, run, monkeypatch
 ):
+    monkeypatch.setattr("fiqa_lab.process.machines._has_gpu", lambda: has_gpu)
     loops = []
     predict = loop.predict
     monkeypatch.setattr(loop, "predict", lambda *arguments: loops.append(predict(*arguments)))

@@ -303,7 +303,7 @@ def compare_file_scoring(
     def score_in_pipeline(files: Sequence[str]) -> object:
         """Scores photographs as our commands do, writes a CSV, and returns the faces found."""
         pipeline = Pipeline(
-            ScoreInputs.from_images(files).dataset, checks.options(Options, builder.cfg)
+            ScoreInputs.from_images(files).stills(), checks.options(Options, builder.cfg)
         )
         get_scores = pipeline.score(swift, aligner)
         pipeline.run()
@@ -358,7 +358,7 @@ def compare_optional_features(
         """Returns the table that the ``score`` command makes of the photographs."""
         assessor = Assessor(builder.aligner("mtcnn"), scorer, components=components)
         options = checks.options(Options, builder.cfg)
-        scoring = ScoringPass(assessor, ScoreInputs.from_images(paths).dataset, options, False)
+        scoring = ScoringPass(assessor, ScoreInputs.from_images(paths).stills(), options, False)
         return score_table(assessor, scoring.assessments(), False)
 
     variants = (

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from fiqa_lab import config
 from fiqa_lab.api.last_built import LastBuilt
@@ -102,16 +103,15 @@ def embed(
     all_overrides = as_overrides(["cache=false", *overrides], settings)
     with as_if_in_own_process():
         inputs = ScoreInputs.from_images(images, checked_order(order))
-        stills = inputs.stills
-        if not len(stills):
+        if not inputs.still_count:
             raise UserError("embed takes still images, and was given only videos.")
         recognizer, aligner, options = _LAST.get(all_overrides)
-        pipeline = Pipeline(stills, options)
+        pipeline = Pipeline(inputs.stills(), options)
         stage = pipeline.embed(recognizer, aligner)
         exposure = pipeline.exposure(aligner)
         pipeline.run()
 
-        names = inputs.dataset.images["image"]
+        names = pd.Series(list(inputs.names))
         is_still = ~names.isin(inputs.videos).to_numpy()
         status = np.full(len(names), "video", object)
         status[is_still] = stage.status()
@@ -121,7 +121,7 @@ def embed(
         computed = stage.array()
         embeddings = np.full((len(names), computed.shape[1]), np.nan, np.float32)
         embeddings[succeeded] = computed[succeeded[is_still]]
-    log_notes([*inputs.dataset.notes, *exposure.notes()])
+    log_notes([*inputs.notes, *exposure.notes()])
     return Embeddings(names.tolist(), embeddings, status, recognizer.name, aligner.name)
 
 

@@ -69,7 +69,11 @@ def score(
         with isolated():
             choose_device_and_log(loaded.options)
     run = score_inputs(
-        loaded.assessor, inputs, loaded.options, is_small=is_small, in_users_program=True
+        loaded.assessor,
+        inputs,
+        loaded.options,
+        has_light_parts=loaded.has_light_parts,
+        in_users_program=True,
     )
     drift = DriftMonitor(loaded.assessor.calibration, loaded.options)
     run.results = drift.watch(loaded.assessor.blue_face_alarm.watch(run.results, inputs.sources))

@@ -10,7 +10,7 @@ the threshold was chosen on. ``components`` adds measures of single aspects, suc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -27,12 +27,13 @@ from fiqa_lab.data.score_tables import check_suffix, read_first_row, write_chunk
 from fiqa_lab.errors import UserError
 from fiqa_lab.formats.folder import file_passes
 from fiqa_lab.formats.score_table import row_readers
-from fiqa_lab.pipeline.score_run import is_small_job, score_inputs
+from fiqa_lab.pipeline.score_run import is_small_job, score_inputs, score_share_of_stills
 from fiqa_lab.pipeline.score_table import has_score_columns
 from fiqa_lab.pipeline.stages import nothing_scored_error
 from fiqa_lab.process.machines import choose_device, is_main_process, may_stay_on_cpu
+from fiqa_lab.process.setup import orderly_termination
 from fiqa_lab.report.best_frames import KeptFrames
-from fiqa_lab.report.contact_sheet import draw_contact_sheet, is_contact_sheet
+from fiqa_lab.report.contact_sheet import ContactSheet, is_contact_sheet
 from fiqa_lab.report.drift import DriftMonitor
 from fiqa_lab.report.score_summary import ScoreSummary
 from fiqa_lab.report.wrapping import print_wrapped
@@ -63,17 +64,19 @@ def run(cfg: DictConfig, options: ScoreOptions) -> None:
     _check_options(options, inputs)
     builder = Builder(cfg)
     if not is_main_process():  # with several GPUs, the other processes score but write nothing
-        score_inputs(builder.assessor(options.calibration, options.components), inputs, options)
+        assessor = builder.assessor(options.calibration, options.components)
+        score_share_of_stills(assessor, inputs, options)
         return
 
-    with ExitStack() as stack:
+    with orderly_termination(), ExitStack() as stack:
         outputs = _claim_outputs(stack, cfg, inputs, options)
         assessor = builder.assessor(options.calibration, options.components)
-        is_small = is_small_job(inputs, options, builder.has_only_light_parts())
+        is_light = builder.has_only_light_parts()
+        is_small = is_small_job(inputs, options, is_light)
         if not is_small and may_stay_on_cpu(options.trainer):  # Otherwise it was chosen at launch.
             choose_device(options.trainer)
         drift = DriftMonitor(assessor.calibration, options)
-        summary, notes = _score_and_write(assessor, inputs, options, outputs, drift, is_small)
+        summary, notes = _score_and_write(assessor, inputs, options, outputs, drift, is_light)
 
     summary.show(options.out, has_threshold=assessor.calibration is not None)
     for paragraph in drift.message().paragraphs:
@@ -113,8 +116,11 @@ def _claim_outputs(
     This comes before any work, so that an hour's scoring does not end in "the file exists".
     """
     overwrite = options.overwrite
-    # No output may replace a file that this run reads. ``list_inputs()`` lists those files.
-    list_inputs = partial(input_files, cfg, inputs.dataset)
+
+    def list_inputs() -> Iterator[Path]:
+        """Lists the files that this run reads, which no output may replace."""
+        return chain(input_files(cfg), inputs.files())
+
     # Even with ``overwrite``, a file is replaced only if this command wrote it. The functions
     # ``_is_score_table`` and ``is_contact_sheet`` test that.
     table = stack.enter_context(file_output(options.out, _is_score_table, overwrite, list_inputs))
@@ -137,7 +143,7 @@ def _score_and_write(
     options: ScoreOptions,
     outputs: _Outputs,
     drift: DriftMonitor,
-    is_small: bool,
+    has_light_parts: bool,
 ) -> tuple[ScoreSummary, list[str]]:
     """Scores the inputs, shows each result to ``drift``, and puts every output in place.
 
@@ -148,30 +154,31 @@ def _score_and_write(
         UserError: If no face could be scored. Nothing is written then.
     """
     summary = ScoreSummary()
-    kept_frames = KeptFrames(assessor, inputs, outputs.frames.draft if outputs.frames else None)
-    stills_for_sheet: list[Assessment] = []
+    sheet = ContactSheet(assessor.aligner, inputs.read) if outputs.sheet else None
+    kept_frames = KeptFrames(assessor, sheet, outputs.frames.draft if outputs.frames else None)
 
     def recorded(results: Iterator[Assessment]) -> Iterator[Assessment]:
         """Passes the results on, and adds each to ``summary`` and perhaps to the sheet."""
         for result in results:
             summary.add(result)
-            if outputs.sheet and result.image not in inputs.videos:
-                stills_for_sheet.append(result)
+            if sheet and result.image not in inputs.videos:
+                sheet.add(result)
             yield result
 
     on_best_frame = kept_frames if outputs.sheet or outputs.frames else None
-    scored = score_inputs(assessor, inputs, options, is_small=is_small, on_best_frame=on_best_frame)
+    scored = score_inputs(
+        assessor, inputs, options, has_light_parts=has_light_parts, on_best_frame=on_best_frame
+    )
     # ``scored.results`` is a lazy iterator, which can be run through only once. ``write_chunks``
     # does that, so everything else is collected on the way: ``recorded`` fills ``summary`` and
-    # ``stills_for_sheet``, and ``on_best_frame`` fills ``kept_frames`` as each video is scored.
+    # ``sheet``, and ``on_best_frame`` fills ``kept_frames`` as each video is scored.
     scored.results = drift.watch(recorded(scored.results))
     write_chunks(scored.table_in_parts(), outputs.table.draft)
     if not summary.statuses["ok"]:
         raise nothing_scored_error(summary.statuses.elements(), scored.notes())
 
-    if outputs.sheet:
-        faces = [*stills_for_sheet, *kept_frames.results]
-        draw_contact_sheet(faces, kept_frames.crop, outputs.sheet.draft)
+    if sheet and outputs.sheet:
+        sheet.draw(outputs.sheet.draft)
     if outputs.frames:
         kept_frames.write_index()
     for output in (outputs.frames, outputs.table, outputs.sheet):

@@ -4,26 +4,41 @@ This serves the ``input=`` setting and the ``fiqa_lab.score`` function.
 """
 
 import os
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
 from fiqa_lab.core.media.arrays import ChannelOrder
 from fiqa_lab.core.media.containers import is_video
-from fiqa_lab.core.media.folders import list_folder
+from fiqa_lab.core.media.folders import (
+    no_images_error,
+    notes_on_skipped,
+    storable_name,
+    walk_folder,
+)
 from fiqa_lab.core.media.images import file_path
 from fiqa_lab.core.media.sources import ImageSource, image_sources
-from fiqa_lab.data.dataset import Dataset, FolderReader, existing_path
-from fiqa_lab.data.tables import read_lines
+from fiqa_lab.data.dataset import Dataset, FolderReader, ImageReader, existing_path
+from fiqa_lab.data.tables import stream_lines
 from fiqa_lab.errors import UserError
+from fiqa_lab.store.disk_list import DiskList
 
 #: A file with one of these suffixes is read as a list of paths.
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 
 
-def dataset_from_input(value: str | None, videos: bool = False) -> Dataset:
-    """Returns an unlabelled data set of the files that the ``input=`` setting names.
+def dataset_from_input(value: str | None) -> Dataset:
+    """Returns an unlabelled data set of the images that the ``input=`` setting names."""
+    root, names, notes = _list_input(value, videos=False)
+    return Dataset(pd.DataFrame({"image": list(names)}), FolderReader(root), notes=notes)
+
+
+def _list_input(value: str | None, videos: bool) -> tuple[Path, DiskList[str], list[str]]:
+    """Returns the folder of the ``input=`` setting, its files' paths from there, and any notes.
 
     Args:
         value: The path of one file, of a folder that is searched at every depth, or of a text file
@@ -36,43 +51,55 @@ def dataset_from_input(value: str | None, videos: bool = False) -> Dataset:
     """
     path = existing_path(value, "input", "an image, a video, a folder, or a text file of paths")
     if path.is_dir():
-        listing = list_folder(path, videos)
-        images = pd.DataFrame({"image": listing.images})
-        return Dataset(images, FolderReader(path), notes=listing.notes)
+        return path, *_list_folder(path, videos)
     root = path.parent
-    names = [path.name]
-    if path.suffix.lower() in LIST_SUFFIXES:
-        # A list made on Windows may have quotes around its paths, and backslashes in them.
-        names = [line.strip('"').replace("\\", "/") for _, line in read_lines(path)]
-        if not names:
-            raise UserError(f"{path} lists no images.")
-        if not any((root / name).exists() for name in names):
-            root = Path()  # the list may have been made in the current folder, and saved elsewhere
-    return Dataset(pd.DataFrame({"image": names}), FolderReader(root))
+    if path.suffix.lower() not in LIST_SUFFIXES:
+        return root, DiskList([storable_name(path.name)]), []
+    # A list made on Windows may have quotes around its paths, and backslashes in them.
+    names = DiskList(line.strip('"').replace("\\", "/") for _, line in stream_lines(path))
+    if not names:
+        raise UserError(f"{path} lists no images.")
+    if not any(os.path.exists(root / name) for name in names):
+        root = Path()  # the list may have been made in the current folder, and saved elsewhere
+    return root, names, []
+
+
+def _list_folder(root: Path, videos: bool) -> tuple[DiskList[str], list[str]]:
+    """Returns the sorted paths of a folder's images, and notes on the files that are skipped."""
+    by_reason: dict[str | None, DiskList[str]] = defaultdict(lambda: DiskList(key=str.encode))
+    for name, reason_to_skip in walk_folder(root, videos):
+        by_reason[reason_to_skip].append(name)
+    notes = notes_on_skipped({reason: names for reason, names in by_reason.items() if reason})
+    if None not in by_reason:
+        raise no_images_error(root, notes)
+    return by_reason[None], notes
 
 
 @dataclass
 class ScoreInputs:
-    """The images and videos that are to be given quality scores.
+    """The images and videos that are to be given quality scores. The images are called *stills*.
 
     Attributes:
-        dataset: One row for each image or video, in the order of the input.
-        videos: The path or the bytes of each video, by its name in the data set's column ``image``.
+        names: The name of each image or video, in the order of the input.
+        read: Returns an image's encoded bytes, given its name.
+        videos: The path or the bytes of each video, by its name.
+        notes: Sentences for the user, on the files of a folder that are skipped.
         sources: The images that a Python caller passed, by name. It is empty for a path.
     """
 
-    dataset: Dataset
+    names: DiskList[str] | list[str]
+    read: ImageReader
     videos: dict[str, Path | bytes]
+    notes: list[str] = field(default_factory=list)
     sources: dict[str, ImageSource] = field(default_factory=dict)
 
     @classmethod
     def from_path(cls, value: str | None) -> "ScoreInputs":
         """Returns the inputs at a path: an image, a video, a folder, or a text file of paths."""
-        dataset = dataset_from_input(value, videos=True)
-        reader = dataset.read
-        assert isinstance(reader, FolderReader)
-        paths = ((name, file_path(reader.root, name)) for name in dataset.images["image"])
-        return cls(dataset, {name: path for name, path in paths if is_video(path)})
+        root, names, notes = _list_input(value, videos=True)
+        paths = ((name, file_path(root, name)) for name in names)
+        videos: dict[str, Path | bytes] = {name: path for name, path in paths if is_video(path)}
+        return cls(names, FolderReader(root), videos, notes)
 
     @classmethod
     def from_images(cls, images: object, order: ChannelOrder = "rgb") -> "ScoreInputs":
@@ -89,12 +116,32 @@ class ScoreInputs:
         if not sources:
             raise UserError("There are no images to score.")
         by_name = {source.name: source for source in sources}
-        names = pd.DataFrame({"image": [source.name for source in sources]})
+        names = [source.name for source in sources]
         videos = {source.name: source.video for source in sources if source.video}
-        return cls(Dataset(names, lambda name: by_name[name].read()), videos, by_name)
+        return cls(names, lambda name: by_name[name].read(), videos, sources=by_name)
 
     @property
+    def still_count(self) -> int:
+        """How many of the inputs are stills."""
+        if not self.videos:
+            return len(self.names)
+        return sum(1 for _ in self.still_names())
+
+    def still_names(self) -> Iterator[str]:
+        """Returns an iterator over the stills' names, in order."""
+        return (name for name in self.names if name not in self.videos)
+
+    def stills_in_parts(self, size: int | None) -> Iterator[Dataset]:
+        """Yields the stills in order, as data sets of at most ``size`` images, or else as one."""
+        stills = self.still_names()
+        while names := list(islice(stills, size)):
+            yield Dataset(pd.DataFrame({"image": names}), self.read)
+
     def stills(self) -> Dataset:
-        """The data set without its videos."""
-        is_video_row = self.dataset.images["image"].isin(self.videos).to_numpy()
-        return self.dataset.select(~is_video_row)
+        """Returns all the stills, of which there must be at least one, as one data set."""
+        return next(self.stills_in_parts(None))
+
+    def files(self) -> Iterator[Path]:
+        """Yields the paths of the inputs, if they were given as a path."""
+        if isinstance(self.read, FolderReader):
+            yield from (file_path(self.read.root, name) for name in self.names)

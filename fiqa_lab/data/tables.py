@@ -1,7 +1,8 @@
 """Reads and writes CSV files and other text tables, for the whole package.
 
 Tables come from people and from spreadsheets. So the reader finds the header and the separator by
-itself, keeps every cell as text until a type is asked for, and names the line of any mistake.
+itself, keeps every cell as text until a type is asked for, and names the line of any mistake. It
+also reads Parquet and the other formats of ``table_formats.py``, as if they were such text.
 """
 
 import bz2
@@ -13,18 +14,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Literal, NamedTuple, TextIO
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fiqa_lab.errors import UserError
+from fiqa_lab.data.table_formats import TableFormat, format_of
+from fiqa_lab.errors import UserError, first_few
 
 SEPARATORS = ",;\t|"
 #: The separator of a table whose cells have one or more spaces between them, as a pattern.
 SPACES = r"\s+"
 #: The function that opens a compressed file, by the last suffix of its name.
-COMPRESSED_OPENERS: dict[str, Callable[..., TextIO]] = {
+COMPRESSED_OPENERS: dict[str, Callable[..., IO[Any]]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -230,9 +232,41 @@ def _named_header(lines: list[str], required: Sequence[Sequence[str]]) -> Header
 
 def _no_header_error(path: Path, lines: list[str], required: Sequence[Sequence[str]]) -> NoHeader:
     """Returns the error for a file whose first lines hold no header with the required columns."""
-    wanted = " or ".join(", ".join(columns) for columns in required)
     start = f"It starts: {lines[0].strip()[:80]}" if lines else "It is empty."
-    return NoHeader(f"{path} has no header with the columns {wanted}.\n{start}")
+    return NoHeader(f"{path} has no header with the columns {_in_words(required)}.\n{start}")
+
+
+def _in_words(required: Sequence[Sequence[str]]) -> str:
+    return " or ".join(", ".join(columns) for columns in required)
+
+
+def _read_other_format(
+    path: Path, table_format: TableFormat, required: Sequence[Sequence[str]]
+) -> TextTable:
+    """Returns the cells of a table that is not delimited text, as ``read_table`` does.
+
+    Its rows are numbered from 1, so that messages name a row as they would a line.
+    """
+    try:
+        content = table_format.read(path)
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read the table {path}: {error}") from error
+    if content.empty:
+        raise UserError(f"{path} has no rows.")
+    # pandas may have stored a column such as ``image`` as the table's index.
+    in_index = [name for name in content.index.names if name and name not in content]
+    content = content.reset_index(in_index)
+    cells = content.astype(str).fillna("").apply(lambda column: column.str.strip())
+    cells = cells.rename(columns=lambda name: str(name).strip().lower())
+    if cells.columns.has_duplicates:
+        name = cells.columns[cells.columns.duplicated()][0]
+        raise UserError(f"{path}: two columns are called '{name}'.")
+    if required and not any(set(columns) <= set(cells) for columns in required):
+        raise UserError(
+            f"{path} lacks the columns {_in_words(required)}.\nIt has: {first_few(cells, 8)}."
+        )
+    cells.index = pd.RangeIndex(1, len(cells) + 1)
+    return TextTable(path, cells)
 
 
 def read_table(
@@ -244,7 +278,8 @@ def read_table(
 ) -> TextTable:
     """Reads a UTF-8 table whose cells are separated by commas, semicolons, tabs, bars or spaces.
 
-    Lines above the header, empty rows, and columns without a name are skipped.
+    Lines above the header, empty rows, and columns without a name are skipped. The file may also
+    be in one of the formats of ``table_formats.py``.
 
     Args:
         path: The file.
@@ -261,10 +296,14 @@ def read_table(
         UserError: If the file cannot be read, has no rows, or is malformed.
     """
     path = Path(path)
+    allowed_headers = [*required, *([key] for key in other_keys)]
     try:
+        table_format = format_of(path)
+        if table_format:
+            return _read_other_format(path, table_format, [] if any_names else allowed_headers)
         lines = _first_lines(path)
         header = _widest_header(lines) if any_names else None
-        header = header or _named_header(lines, [*required, *([key] for key in other_keys)])
+        header = header or _named_header(lines, allowed_headers)
         if not header and implied_header:
             header = implied_header(lines)
         if not header:
@@ -314,11 +353,18 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
 
     A line that holds nothing but spaces, commas, semicolons or quotation marks is left out.
     """
+    return list(stream_lines(path))
+
+
+def stream_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yields what ``read_lines`` returns, one line at a time."""
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(file, 1):
+                if re.search(WORD, line):
+                    yield number, line.strip()
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text.") from error
-    return [(number, line.strip()) for number, line in enumerate(lines, 1) if re.search(WORD, line)]
 
 
 def split_words(line: str) -> list[str]:

@@ -7,5 +7,6 @@ PyTorch Lightning run those steps. ``row_file.py`` keeps large results on disk, 
 finds photographs that occur more than once.
 
 For the command ``score``, start with ``score_run.py``. It scores still images through
-``scoring.py`` and videos through ``videos.py``. Then ``score_table.py`` makes the table of scores.
+``scoring.py`` and videos through ``videos.py``. ``best.py`` picks each folder's best image, and
+``score_table.py`` makes the table of scores.
 """

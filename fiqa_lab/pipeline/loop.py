@@ -4,7 +4,6 @@ Lightning chooses the device, and can run the loop in several processes. It take
 so a ``Pipeline`` imports this module only if it has something to compute.
 """
 
-import signal
 from collections.abc import Iterable
 
 import torch
@@ -14,8 +13,7 @@ from fiqa_lab.config.options import HARDWARE, RuntimeOptions
 from fiqa_lab.pipeline.photos import PhotoBatch
 from fiqa_lab.pipeline.stages import Stage
 from fiqa_lab.process.arithmetic import full_precision
-
-SIGTERM_EXIT_CODE = 128 + signal.SIGTERM  # as a shell reports a process that the signal ended
+from fiqa_lab.process.setup import TERMINATED_STATUS
 
 
 def chosen_device(runtime: RuntimeOptions) -> torch.device:
@@ -41,6 +39,16 @@ def predict(trainer: Trainer, batches: Iterable[PhotoBatch]) -> None:
     """Passes each batch through the stages of a Trainer that ``predicting_trainer`` made."""
     with full_precision():
         trainer.predict(_PlaceholderModule(), batches, return_predictions=False)
+    _exit_if_terminated(trainer)  # The signal may have come during the last batch.
+    # A Trainer refers to itself, so it is freed only long after its last use. Its stages, which
+    # hold all the results, must not wait for that.
+    trainer.callbacks.clear()  # type: ignore[attr-defined]
+
+
+def _exit_if_terminated(trainer: Trainer) -> None:
+    """Exits if the process got SIGTERM, which Lightning traps but acts on only in training."""
+    if trainer.received_sigterm:
+        raise SystemExit(TERMINATED_STATUS)
 
 
 class _StageCallback(Callback):
@@ -73,6 +81,5 @@ class _PlaceholderModule(LightningModule):
         self.anchor = torch.nn.Parameter(torch.zeros(1))  # a distributed run needs a parameter
 
     def predict_step(self, batch: PhotoBatch) -> None:
-        """Exits if the process got SIGTERM, which Lightning traps but acts on only in training."""
-        if self.trainer.received_sigterm:
-            raise SystemExit(SIGTERM_EXIT_CODE)
+        """Only checks whether the process is to stop. Lightning calls this for each batch."""
+        _exit_if_terminated(self.trainer)

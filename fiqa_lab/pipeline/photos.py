@@ -55,6 +55,7 @@ class Photos:
         remember_hashes: Whether to keep each file's hash in the cache, so that a later run need not
             read the file again while it is unchanged. ``core/media/stamps.py`` says how that is
             told.
+        progress: A bar that counts these images among others, if they are part of a larger job.
 
     Attributes:
         file_hashes: The hash of each image's file.
@@ -64,8 +65,11 @@ class Photos:
         failed: The status, such as ``unreadable``, of each row that ``batches`` could not decode.
     """
 
-    def __init__(self, dataset: Dataset, remember_hashes: bool = False) -> None:
+    def __init__(
+        self, dataset: Dataset, remember_hashes: bool = False, progress: tqdm | None = None
+    ) -> None:
         self.dataset = dataset
+        self._progress = progress
         self._names = dataset.images["image"].array
         self.failed: dict[int, str] = {}
         if dataset.hashes:
@@ -179,7 +183,7 @@ class Photos:
         decoding: deque[Future[Photo]] = deque()
         submitted = 0
         with ThreadPoolExecutor(DECODING_THREADS) as pool:
-            for row in map(int, progress_bar(rows, "Faces", delay=1)):
+            for row in map(int, self._with_progress(rows)):
                 while len(decoding) < read_ahead and submitted < len(rows):
                     if not (submitted and self._share_pixels(rows[submitted - 1], rows[submitted])):
                         latest = pool.submit(self.open, rows[submitted])
@@ -204,6 +208,15 @@ class Photos:
                     batch_pixels = 0
         if batch.photos:
             yield batch
+
+    def _with_progress(self, rows: Iterable[int]) -> Iterator[int]:
+        """Yields the rows, and counts each in the larger job's bar, or else in a new one."""
+        if self._progress is None:
+            yield from progress_bar(rows, "Faces", delay=1)
+            return
+        for row in rows:
+            yield row
+            self._progress.update()
 
 
 def progress_bar(

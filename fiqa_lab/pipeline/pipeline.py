@@ -11,8 +11,8 @@ made them. An image's *row* is its index in the data set, and its *digest* is th
 identifies it in the cache.
 
 PyTorch Lightning runs the loop over the images (see ``loop.py``). It chooses the device, and can
-run the loop in several processes, each with a share of the images. A small job on the CPU can do
-without it, and then runs the same stages in a plain loop.
+run the loop in several processes, each with a share of the images. A job on the CPU that needs
+no PyTorch does without it, and runs the same stages in a plain loop.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,6 +21,7 @@ from itertools import product
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
+from tqdm import tqdm
 
 from fiqa_lab.config.options import RuntimeOptions
 from fiqa_lab.core.aligner import Aligner
@@ -75,6 +76,7 @@ class Pipeline:
         without_lightning: Whether to run in this process and on the CPU, whatever ``runtime``
             says of the hardware. That saves the seconds in which Lightning is imported. It is only
             for parts that need no PyTorch, as PyTorch's settings are left as they are.
+        progress: A bar that counts these images among others, if they are part of a larger job.
 
     Attributes:
         photos: Reads the images, and holds their names and hashes.
@@ -88,9 +90,10 @@ class Pipeline:
         thorough: bool = False,
         embeddings_on_disk: bool = False,
         without_lightning: bool = False,
+        progress: tqdm | None = None,
     ) -> None:
         self.runtime = runtime
-        self.photos = Photos(dataset)
+        self.photos = Photos(dataset, progress=progress)
         self.thorough = thorough
         self.embeddings_on_disk = embeddings_on_disk
         self.without_lightning = without_lightning

@@ -3,15 +3,19 @@
 An *assessor* does the work: it finds the faces in an image, has its *scorer* rate their quality,
 and may accept or reject them. Its result for one face is an ``Assessment``. *Stills* are the inputs
 that are images, and not videos.
+
+Images are scored, and their results passed on, a few thousand at a time. So the memory that a run
+takes does not depend on the number of its images.
 """
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
 import pandas as pd
+from tqdm import tqdm
 
 from fiqa_lab.config.options import RuntimeOptions, ScoreOptions
 from fiqa_lab.core.assessment import Assessment
@@ -20,15 +24,19 @@ from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.media.sources import ImageSource
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.data.inputs import ScoreInputs
+from fiqa_lab.pipeline.best import best_of_each_folder
 from fiqa_lab.pipeline.isolation import isolated
-from fiqa_lab.pipeline.score_table import best_of_each_folder, score_table
+from fiqa_lab.pipeline.photos import progress_bar
+from fiqa_lab.pipeline.score_table import score_table
 from fiqa_lab.pipeline.scoring import ScoringPass
 from fiqa_lab.pipeline.stages import notes_on_unused_bits
 from fiqa_lab.pipeline.videos import BestFrameCallback, with_videos
 from fiqa_lab.process.machines import is_one_cpu_process, may_stay_on_cpu
 from fiqa_lab.scorers.scorer import Scorer, notes_of
+from fiqa_lab.store.disk_list import DiskList
 
-#: A table is made in parts of this many rows, so that a long video takes no more memory.
+#: Stills are scored in parts of this many, and the table is made in parts of this many rows.
+STILLS_IN_A_PART = 4096
 ROWS_IN_A_PART = 5000
 #: One core scores about this many stills in the time that PyTorch and Lightning take to start.
 SMALL_JOB_STILLS = 500
@@ -36,7 +44,7 @@ SMALL_JOB_STILLS = 500
 
 @dataclass
 class ScoreRun:
-    """The results of scoring some inputs. They can be read only once, as videos are scored lazily.
+    """The results of scoring some inputs. They can be read only once, as reading computes them.
 
     Attributes:
         assessor: What scores them.
@@ -44,31 +52,31 @@ class ScoreRun:
         options: The settings of ``score``.
         results: One assessment for each scored face, in the inputs' order. An image without a face
             gets one too.
-        image_notes: Sentences for the user about the still images.
+        underfilled: The names of the 16-bit images so far whose values are all so low that they
+            look nearly black, as when a camera's 12 bits are stored unscaled.
     """
 
     assessor: BaseAssessor
     inputs: ScoreInputs
     options: ScoreOptions
     results: Iterator[Assessment]
-    image_notes: list[str]
+    underfilled: DiskList[str]
 
-    def table(self) -> pd.DataFrame:
-        """Returns the table of results.
+    def table_in_parts(self) -> Iterator[pd.DataFrame]:
+        """Yields the table of results a few thousand rows at a time. An empty one is yielded too.
 
         With ``options.best``, it has only each folder's best image and each video's best frames.
         """
-        table = self._tabulate(self.results)
-        return best_of_each_folder(table, self.inputs.videos) if self.options.best else table
-
-    def table_in_parts(self) -> Iterator[pd.DataFrame]:
-        """Yields the same table a few thousand rows at a time. An empty table is yielded too."""
-        if self.options.best:  # the best of a folder is known only at the end
-            yield self.table()
-            return
-        yield self._tabulate(islice(self.results, ROWS_IN_A_PART))
-        while results := list(islice(self.results, ROWS_IN_A_PART)):
+        rows = self.results
+        if self.options.best:
+            rows = best_of_each_folder(rows, self.inputs.videos)
+        yield self._tabulate(islice(rows, ROWS_IN_A_PART))
+        while results := list(islice(rows, ROWS_IN_A_PART)):
             yield self._tabulate(results)
+
+    def table(self) -> pd.DataFrame:
+        """Returns the same table in one piece."""
+        return pd.concat(self.table_in_parts(), ignore_index=True)
 
     def notes(self) -> list[str]:
         """Returns all that the user should be told, such as which files were skipped.
@@ -76,7 +84,7 @@ class ScoreRun:
         Call it after the results are read, as a scorer may add notes while it scores.
         """
         scorers_notes = notes_of(self.assessor.scorer, self.assessor.components)
-        return [*self.inputs.dataset.notes, *self.image_notes, *scorers_notes]
+        return [*self.inputs.notes, *notes_on_unused_bits(self.underfilled), *scorers_notes]
 
     def _tabulate(self, results: Iterable[Assessment]) -> pd.DataFrame:
         every_face = self.options.faces == "all"
@@ -92,7 +100,7 @@ def is_small_job(inputs: ScoreInputs, options: RuntimeOptions, has_light_parts: 
     Args:
         has_light_parts: Whether the networks are quick on a CPU, and need no PyTorch there.
     """
-    few_stills = len(inputs.dataset) - len(inputs.videos) <= SMALL_JOB_STILLS
+    few_stills = inputs.still_count <= SMALL_JOB_STILLS
     return has_light_parts and few_stills and may_stay_on_cpu(options.trainer)
 
 
@@ -101,32 +109,78 @@ def score_inputs(
     inputs: ScoreInputs,
     options: ScoreOptions,
     *,
-    is_small: bool = False,
+    has_light_parts: bool = False,
     in_users_program: bool = False,
     on_best_frame: BestFrameCallback | None = None,
 ) -> ScoreRun:
-    """Scores images and videos.
+    """Returns the run that scores these images and videos, as its results are read.
 
     Args:
         assessor: Finds, scores and judges the faces.
         inputs: The images and videos.
         options: The settings of ``score``.
-        is_small: The answer of ``is_small_job``. A small job runs without Lightning's Trainer.
+        has_light_parts: Whether the networks need no PyTorch on a CPU. A job that stays there, in
+            one process, then runs without Lightning's Trainer.
         in_users_program: Whether this is a call from Python, and not a command. A command runs the
             networks through a ``Pipeline``. A call from Python does so only if the settings need
             it, because a pipeline makes other threads wait. The results are the same.
         on_best_frame: If given, it is called for the best frames of each face in a video.
     """
-    stills = inputs.stills
-    scored: ScoringPass | _DirectPass
-    if not len(stills) or (in_users_program and not _needs_pipeline(assessor, options, is_small)):
-        scored = _DirectPass(assessor, stills, options)
-    else:
+    assert isinstance(assessor.scorer, Scorer)
+    is_small = is_small_job(inputs, options, has_light_parts)
+    is_on_one_cpu = is_small or is_one_cpu_process(options.trainer)
+    # Only a pipeline has the cache, a GPU and several processes, or can run a scorer that needs no
+    # pixels, such as one that looks up each image's name in a file of ready-made scores.
+    needs_pipeline = options.cache or not is_on_one_cpu or not assessor.scorer.needs_pixels
+    is_direct = in_users_program and not needs_pipeline
+    without_lightning = is_on_one_cpu and has_light_parts and may_stay_on_cpu(options.trainer)
+    part_size = None if assessor.scorer.needs_all_images else STILLS_IN_A_PART
+    underfilled: DiskList[str] = DiskList()
+
+    def score_part(part: Dataset, progress: tqdm | None) -> ScoringPass | _DirectPass:
+        if is_direct:
+            return _DirectPass(assessor, part, options)
+        every_face = options.faces == "all"
         # ``isolated`` keeps the Trainer's warnings and random draws out of the user's program.
         with isolated() if in_users_program else nullcontext():
-            scored = ScoringPass(assessor, stills, options, options.faces == "all", is_small)
-    results = with_videos(scored.assessments(), inputs, assessor, options, on_best_frame)
-    return ScoreRun(assessor, inputs, options, results, scored.notes)
+            return ScoringPass(assessor, part, options, every_face, without_lightning, progress)
+
+    def score_stills() -> Iterator[Assessment]:
+        for part, progress in _parts_with_progress(inputs, part_size, is_quiet=is_direct):
+            scored = score_part(part, progress)
+            underfilled.extend(scored.underfilled)
+            yield from scored.assessments()
+
+    results = score_stills()
+    if inputs.videos:
+        # All the stills come first, since any other processes must not wait for a video's end.
+        results = with_videos(DiskList(results), inputs, assessor, options, on_best_frame)
+    return ScoreRun(assessor, inputs, options, results, underfilled)
+
+
+def score_share_of_stills(
+    assessor: BaseAssessor, inputs: ScoreInputs, options: ScoreOptions
+) -> None:
+    """Does the work of a process other than the first, which hands its results to the first."""
+    stills = replace(inputs, names=DiskList(inputs.still_names()), videos={})
+    for _ in score_inputs(assessor, stills, options).results:
+        pass
+
+
+def _parts_with_progress(
+    inputs: ScoreInputs, size: int | None, is_quiet: bool
+) -> Iterator[tuple[Dataset, tqdm | None]]:
+    """Yields each part of the stills, with one progress bar for all if there are several."""
+    count = inputs.still_count
+    if is_quiet or size is None or count <= size:
+        yield from ((part, None) for part in inputs.stills_in_parts(size))
+        return
+    with progress_bar(range(count), "Faces", delay=1) as progress:
+        done = 0
+        for part in inputs.stills_in_parts(size):
+            yield part, progress
+            done += len(part)
+            progress.update(done - progress.n)  # for the images that were in the cache
 
 
 class _DirectPass:
@@ -135,16 +189,15 @@ class _DirectPass:
     Making this object runs the networks.
 
     Attributes:
-        notes: Sentences for the user. They name any 16-bit images whose values are all so low that
-            they look nearly black, as when a camera's 12 bits are stored unscaled.
+        underfilled: The names of the 16-bit images that leave their top bits unused.
     """
 
     def __init__(self, assessor: BaseAssessor, dataset: Dataset, options: ScoreOptions) -> None:
-        with_unused_bits = []
+        self.underfilled: list[str] = []
 
         def on_open(name: str, photo: Photo) -> None:
-            if photo.underfilled:  # a 16-bit image that leaves its top bits unused
-                with_unused_bits.append(name)
+            if photo.underfilled:
+                self.underfilled.append(name)
 
         assert dataset.read
         sources = (
@@ -152,19 +205,7 @@ class _DirectPass:
             for name in dataset.images["image"]
         )
         self._results = list(assessor.stream(sources, options.faces, options.batch_size))
-        self.notes = notes_on_unused_bits(with_unused_bits)
 
     def assessments(self) -> Iterator[Assessment]:
         """Returns an iterator over the results, in the data set's order."""
         return iter(self._results)
-
-
-def _needs_pipeline(assessor: BaseAssessor, options: ScoreOptions, is_small: bool) -> bool:
-    """Returns whether the settings ask for something that only a ``Pipeline`` offers.
-
-    That is the cache, a GPU, several processes, or a scorer that needs no pixels, such as one that
-    looks up each image's name in a file of ready-made scores.
-    """
-    assert isinstance(assessor.scorer, Scorer)
-    is_on_one_cpu = is_small or is_one_cpu_process(options.trainer)
-    return options.cache or not is_on_one_cpu or not assessor.scorer.needs_pixels

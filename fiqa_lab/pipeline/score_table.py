@@ -6,7 +6,6 @@ for one face. Besides the score, a scorer may give further outputs. The assessor
 """
 
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -36,7 +35,7 @@ DETAIL_COLUMNS = ["confidence", "reasons", "turned"]
 def score_table(
     assessor: BaseAssessor, results: Iterable[Assessment], every_face: bool, videos: bool = False
 ) -> pd.DataFrame:
-    """Returns the results as a table.
+    """Returns the results as a table, whose columns and their types do not depend on the results.
 
     Args:
         assessor: What made the results. If it has a calibration, ``DECISION_COLUMNS`` are included.
@@ -70,14 +69,16 @@ def score_table(
     numbers = ["score", "percentile", "confidence", *outputs, *components]
     # Int64 is the type of whole numbers that may be missing.
     dtypes: dict[str, object] = {**dict.fromkeys(numbers, float), "turned": "Int64"}
+    dtypes |= dict.fromkeys(["image", "status", "reasons"], "str")
     if videos:
         first_columns += VIDEO_COLUMNS
         dtypes |= {"frame": "Int64", "time": float, "track": "Int64"}
     if has_boxes:
         first_columns += FACE_COLUMNS
-        dtypes["face"] = "Int64"
+        dtypes |= dict.fromkeys(FACE_COLUMNS, float) | {"face": "Int64"}
     if assessor.calibration:
         first_columns += DECISION_COLUMNS
+        dtypes |= dict.fromkeys(DECISION_COLUMNS, bool)
 
     table = pd.DataFrame(map(cells, results), columns=[*first_columns, *last_columns])
     table = table.astype(dtypes).assign(
@@ -92,23 +93,6 @@ def score_table(
         table[f"{assessor.components.name}.landmarks"] = assessor.components.landmarks
     table[WEIGHTS_COLUMN] = hash_for_table(scorer.weights_hash) if scorer.weights_hash else ""
     return table
-
-
-def best_of_each_folder(table: pd.DataFrame, videos: Iterable[str] = ()) -> pd.DataFrame:
-    """Returns the table with only the best-scored image of each folder.
-
-    A folder in which nothing could be scored keeps its first row, whose status says why.
-
-    Args:
-        table: From ``score_table``.
-        videos: The names of the videos. Their rows are all kept, as the caller has already reduced
-            each video to its best frames.
-    """
-    is_video = table["image"].isin(videos)
-    stills = table[~is_video]
-    folders = stills["image"].map(lambda name: Path(name).parent)
-    best_rows = stills["score"].fillna(-np.inf).groupby(folders, sort=False).idxmax()
-    return table[is_video | table.index.isin(best_rows)]
 
 
 def has_score_columns(first_row: pd.DataFrame) -> bool:

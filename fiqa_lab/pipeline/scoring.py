@@ -16,6 +16,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from tqdm import tqdm
 
 from fiqa_lab.config.options import RuntimeOptions
 from fiqa_lab.core.aligner import Aligner
@@ -41,12 +42,13 @@ class ScoringPass:
         runtime: The settings of the cache and the hardware.
         every_face: Whether to score all the faces of each image.
         without_lightning: Whether to run in this process and on the CPU, and so start sooner.
+        progress: A bar that counts these images among others, if they are part of a larger job.
 
     Attributes:
         subjects: The results for the images' subjects.
         detection: The pipeline's stage that holds the faces found in each image.
         photos: The images, with the hashes of their files.
-        notes: Sentences for the user about the images, such as that some are nearly black.
+        underfilled: The names of the 16-bit images that leave their top bits unused.
     """
 
     def __init__(
@@ -56,15 +58,16 @@ class ScoringPass:
         runtime: RuntimeOptions,
         every_face: bool,
         without_lightning: bool = False,
+        progress: tqdm | None = None,
     ) -> None:
         new_pipeline = partial(Pipeline, runtime=runtime, without_lightning=without_lightning)
         # A ``thorough`` detector goes on searching after it has found the subject.
-        pipeline = new_pipeline(dataset, thorough=every_face)
+        pipeline = new_pipeline(dataset, thorough=every_face, progress=progress)
         self._scenes = pipeline.scenes(assessor.aligner)
         self.subjects = _FirstFaceResults(assessor, pipeline, assessor.aligner)
         self.detection = self.subjects.detection
         self.photos = self.detection.photos
-        self.notes = self.subjects.exposure.notes()
+        self.underfilled = self.subjects.exposure.underfilled()
 
         # How many faces to score in each image besides its subject.
         self._other_counts = np.zeros(len(dataset), int)

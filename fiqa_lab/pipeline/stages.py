@@ -43,6 +43,7 @@ from fiqa_lab.pipeline.photos import PhotoBatch, Photos
 from fiqa_lab.pipeline.row_file import NOT_COMPUTED, RowFile
 from fiqa_lab.scorers.scorer import Faces, Scorer
 from fiqa_lab.store.cache import Cache
+from fiqa_lab.store.disk_list import DiskList
 from fiqa_lab.store.feature_maps import FeatureMaps
 
 if TYPE_CHECKING:
@@ -287,13 +288,16 @@ class ExposureStage(Stage):
         """Returns why an image may have no face: ``("dark",)``, ``("bright",)`` or nothing."""
         return tuple(compress(REASONS, self[row][1:]))
 
+    def underfilled(self) -> list[str]:
+        """Returns the names of the 16-bit images that leave their top bits unused."""
+        return [name for row, name in enumerate(self.photos.names) if self[row][:1].any()]
+
     def notes(self) -> list[str]:
-        """Returns a note on the 16-bit images that leave their top bits unused, if any do."""
-        names = [name for row, name in enumerate(self.photos.names) if self[row][:1].any()]
-        return notes_on_unused_bits(names)
+        """Returns a note on the ``underfilled`` images, if there are any."""
+        return notes_on_unused_bits(self.underfilled())
 
 
-def notes_on_unused_bits(names: Sequence[str]) -> list[str]:
+def notes_on_unused_bits(names: Sequence[str] | DiskList[str]) -> list[str]:
     """Returns a note on the named 16-bit images that leave their top bits unused, if any."""
     if not names:
         return []

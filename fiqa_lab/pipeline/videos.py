@@ -49,7 +49,7 @@ def with_videos(
     """
     remaining = iter(still_results)
     upcoming = next(remaining, None)  # the next result of a still image that is not yet yielded
-    for name in inputs.dataset.images["image"]:
+    for name in inputs.names:
         if name in inputs.videos:
             frames = assessor.watch(inputs.videos[name], options.video.rate, name)
             frames_with_bar = progress_bar(frames, "Video", " rows", delay=2)

@@ -1,7 +1,9 @@
 """How a command's process behaves: what it prints for a mistake, and how it is set up."""
 
 import os
+import signal
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +15,7 @@ from fiqa_lab.process.memory import collect_garbage_rarely, keep_freed_memory
 CRASH_STATUS = 1
 MISTAKE_STATUS = 2
 INTERRUPTED_STATUS = 130  # what a shell reports for Ctrl-C
+TERMINATED_STATUS = 128 + signal.SIGTERM  # what a shell reports for a process that this ended
 
 
 @contextmanager
@@ -50,6 +53,23 @@ def is_interrupt(stop: KeyboardInterrupt | SystemExit) -> bool:
     if isinstance(stop, KeyboardInterrupt):
         return True
     return stop.code == 1 and isinstance(stop.__context__, KeyboardInterrupt)
+
+
+@contextmanager
+def orderly_termination() -> Iterator[None]:
+    """Makes SIGTERM, as from ``kill`` or a scheduler, end the block by ``SystemExit``.
+
+    By default the process would end at once, and leave its unfinished files behind.
+    """
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED_STATUS))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def prepare_process() -> None:

@@ -13,11 +13,9 @@ from PIL import Image
 
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor
-from fiqa_lab.core.media.images import open_photo
-from fiqa_lab.data.inputs import ScoreInputs
 from fiqa_lab.data.tables import write_table
 from fiqa_lab.pipeline.score_table import score_table
-from fiqa_lab.report.contact_sheet import FACE_SIZE
+from fiqa_lab.report.contact_sheet import FACE_SIZE, ContactSheet
 from fiqa_lab.store.outputs import MARKERS
 
 
@@ -30,19 +28,20 @@ class KeptFrames:
 
     Args:
         assessor: The object that scores the faces. Its ``aligner`` crops them.
-        inputs: The images and videos that are being scored.
+        sheet: The contact sheet, if there is to be one.
         folder: Where to save the frames, if anywhere.
 
     Attributes:
-        results: The score and the face's position for each frame that was kept.
+        results: The score and the face's position for each frame that was saved.
     """
 
-    def __init__(self, assessor: BaseAssessor, inputs: ScoreInputs, folder: Path | None) -> None:
+    def __init__(
+        self, assessor: BaseAssessor, sheet: ContactSheet | None, folder: Path | None
+    ) -> None:
         self.assessor = assessor
-        self.inputs = inputs
+        self.sheet = sheet
         self.folder = folder
         self.results: list[Assessment] = []
-        self._crops: dict[int, np.ndarray] = {}  # by the id() of their results
         self._saved: dict[tuple[str, int | None], Path] = {}  # by their video and frame number
 
     def part(self, result: Assessment, pixels: np.ndarray) -> np.ndarray:
@@ -51,11 +50,11 @@ class KeptFrames:
 
     def __call__(self, result: Assessment, part: np.ndarray) -> None:
         """Keeps one best frame, given what the method ``part`` returned for it."""
-        self.results.append(result)
+        if self.sheet:
+            self.sheet.add(result, self._cropped(result, part) if self.folder else part)
         if not self.folder:
-            self._crops[id(result)] = part
             return
-        self._crops[id(result)] = self._cropped(result, part)
+        self.results.append(result)
         path = self.folder / _file_name(result)
         path.parent.mkdir(parents=True, exist_ok=True)
         first_path = self._saved.setdefault((result.image, result.frame), path)
@@ -66,18 +65,6 @@ class KeptFrames:
 
     def _cropped(self, result: Assessment, pixels: np.ndarray) -> np.ndarray:
         return self.assessor.aligner.crop(pixels, result.as_face(), FACE_SIZE)
-
-    def crop(self, result: Assessment, size: int) -> np.ndarray:
-        """Returns a result's face as RGB pixels, for the contact sheet.
-
-        A video frame's face was cropped when it was kept, at ``FACE_SIZE``. For a still image, the
-        file is read again, and the face is cropped to ``size`` pixels a side.
-        """
-        if id(result) in self._crops:
-            return self._crops[id(result)]
-        assert self.inputs.dataset.read
-        photo = open_photo(self.inputs.dataset.read(result.image))
-        return self.assessor.aligner.crop(photo, result.as_face(), size)
 
     def write_index(self) -> None:
         """Writes a table of the saved frames and their scores into their folder."""

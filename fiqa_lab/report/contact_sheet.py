@@ -1,13 +1,17 @@
 """Draws a contact sheet: one picture of many faces, in order of their quality scores."""
 
 import math
-from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageDraw
 
+from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.media.images import open_photo
+from fiqa_lab.data.dataset import ImageReader
+from fiqa_lab.store.disk_list import DiskList
 
 #: The side of each face, in pixels.
 FACE_SIZE = 112
@@ -26,34 +30,63 @@ MAX_REASONS = 2
 SIGNATURE = "fiqa_lab contact sheet"
 
 
-def draw_contact_sheet(
-    results: Iterable[Assessment], crop_of: Callable[[Assessment, int], np.ndarray], path: Path
-) -> None:
-    """Saves a picture of the faces from best to worst, each with its score, name and faults.
+class _Entry(NamedTuple):
+    """A face that may be drawn, with its crop if its image cannot be read again."""
 
-    Faults are the reasons for a low score, such as blur. Faces without a score are left out. At
-    most ``MAX_FACES`` are shown, evenly spaced in rank.
+    score: float
+    result: Assessment
+    crop: np.ndarray | None
+
+
+class ContactSheet:
+    """Collects faces, and draws them from best to worst, each with its score, name and faults.
+
+    Faults are the reasons for a low score, such as blur. At most ``MAX_FACES`` are shown, evenly
+    spaced in rank.
 
     Args:
-        crop_of: ``crop_of(result, size)`` returns a result's face in RGB, ``[size, size, 3]``.
+        aligner: Crops the faces.
+        read: Returns an image's file, given its name.
     """
-    scored = [result for result in results if result.score is not None]
-    scored.sort(key=lambda result: result.score or 0, reverse=True)
-    count = min(len(scored), MAX_FACES)
-    chosen = np.linspace(0, len(scored) - 1, count).round().astype(int)
-    columns = min(MAX_COLUMNS, count)
-    rows = math.ceil(count / columns)
 
-    sheet = Image.new("RGB", (columns * CELL_WIDTH, rows * CELL_HEIGHT), "white")
-    for position, index in enumerate(chosen):
-        row, column = divmod(position, columns)
-        x = column * CELL_WIDTH + MARGIN
-        y = row * CELL_HEIGHT + MARGIN
-        sheet.paste(Image.fromarray(crop_of(scored[index], FACE_SIZE)), (x, y))
-        _write_caption(sheet, scored[index], x, y)
-    tags = Image.Exif()
-    tags[ExifTags.Base.Software] = SIGNATURE
-    sheet.save(path, exif=tags)
+    def __init__(self, aligner: Aligner, read: ImageReader) -> None:
+        self._aligner = aligner
+        self._read = read
+        self._entries: DiskList[_Entry] = DiskList(key=lambda entry: -entry.score)
+
+    def add(self, result: Assessment, crop: np.ndarray | None = None) -> None:
+        """Adds a face, unless it has no score.
+
+        Args:
+            crop: For a video's frame, the face in RGB, ``[FACE_SIZE, FACE_SIZE, 3]``.
+        """
+        if result.score is not None:
+            self._entries.append(_Entry(result.score, result, crop))
+
+    def draw(self, path: Path) -> None:
+        """Saves the picture. At least one face must have been added."""
+        count = min(len(self._entries), MAX_FACES)
+        ranks = set(np.linspace(0, len(self._entries) - 1, count).round().astype(int).tolist())
+        chosen = (entry for rank, entry in enumerate(self._entries) if rank in ranks)
+        columns = min(MAX_COLUMNS, count)
+        rows = math.ceil(count / columns)
+
+        sheet = Image.new("RGB", (columns * CELL_WIDTH, rows * CELL_HEIGHT), "white")
+        for position, entry in enumerate(chosen):
+            row, column = divmod(position, columns)
+            x = column * CELL_WIDTH + MARGIN
+            y = row * CELL_HEIGHT + MARGIN
+            sheet.paste(Image.fromarray(self._crop(entry)), (x, y))
+            _write_caption(sheet, entry.result, x, y)
+        tags = Image.Exif()
+        tags[ExifTags.Base.Software] = SIGNATURE
+        sheet.save(path, exif=tags)
+
+    def _crop(self, entry: _Entry) -> np.ndarray:
+        if entry.crop is not None:
+            return entry.crop
+        photo = open_photo(self._read(entry.result.image))
+        return self._aligner.crop(photo, entry.result.as_face(), FACE_SIZE)
 
 
 def _write_caption(sheet: Image.Image, result: Assessment, x: int, y: int) -> None:
@@ -68,6 +101,6 @@ def _write_caption(sheet: Image.Image, result: Assessment, x: int, y: int) -> No
 
 
 def is_contact_sheet(path: Path) -> bool:
-    """Returns whether an image file was written by ``draw_contact_sheet``."""
+    """Returns whether an image file was written by ``ContactSheet``."""
     with Image.open(path) as image:
         return image.getexif().get(ExifTags.Base.Software) == SIGNATURE

@@ -37,6 +37,9 @@ FAILURES = {
 #: A fault is named only if it is the main one of this share of the rejected images.
 COMMON_FAULT = 0.1
 MOST_FAULTS_NAMED = 3
+#: Of more images than this, a random sample is tested. It gives a share to within 0.7 percentage
+#: points (at 95% confidence), and a change must be of 2 to count.
+MOST_IMAGES_TESTED = 20_000
 TOO_FEW = "There are too few images to tell whether they have drifted."
 TOO_FEW_PEOPLE = "There may be too few people to tell whether the images have drifted."
 DEPENDS_ON_PEOPLE = "No drift was found, but that depends on how many people the images show."
@@ -72,6 +75,33 @@ class _Observation(NamedTuple):
     fault: str | None
 
 
+class _Sample:
+    """At most ``MOST_IMAGES_TESTED`` of the observations that it is given, drawn at random.
+
+    Attributes:
+        offered: How many observations it has been given.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self.offered = 0
+        self._kept: list[tuple[int, _Observation]] = []
+        self._rng = random.Random(f"sample {seed}")
+
+    def add(self, observation: _Observation) -> None:
+        """Offers an observation. All that were offered are equally likely to be in the sample."""
+        self.offered += 1
+        if len(self._kept) < MOST_IMAGES_TESTED:
+            self._kept.append((self.offered, observation))
+            return
+        place = self._rng.randrange(self.offered)
+        if place < MOST_IMAGES_TESTED:
+            self._kept[place] = self.offered, observation
+
+    def in_order(self) -> list[_Observation]:
+        """Returns the sample, in the order in which it was offered."""
+        return [observation for _, observation in sorted(self._kept)]
+
+
 class DriftMonitor:
     """Collects results as they are scored, and compares them with a calibration's images.
 
@@ -86,7 +116,7 @@ class DriftMonitor:
     def __init__(self, calibration: Calibration | None, options: ScoreOptions) -> None:
         self._calibration = calibration
         self._options = options
-        self._stills: list[_Observation] = []
+        self._stills = _Sample(options.seed)
         self._tracks: dict[tuple[str, int], _Observation] = {}
         self._frames_of_track: Counter[tuple[str, int]] = Counter()
         self._counts: Counter[str] = Counter()
@@ -107,7 +137,7 @@ class DriftMonitor:
             if self._rng.random() < 1 / self._frames_of_track[track]:
                 self._tracks[track] = _observe(result)
         elif result.frame is None and not result.face and result.status != "truncated":
-            self._stills.append(_observe(result))
+            self._stills.add(_observe(result))
         else:  # It is a further face in a photograph, or a frame that shows nobody.
             return
         self._counts["all"] += 1
@@ -124,18 +154,25 @@ class DriftMonitor:
         shares = self._shares_sentence(baseline)
         # A face's best frame is better than a typical photograph of it, so it would mislead.
         tracks = [] if self._options.best else list(self._tracks.values())
-        sample = [*self._stills, *tracks]
+        stills = self._stills.in_order()
+        if len(stills) < self._stills.offered:  # Videos must not weigh more for that.
+            share_kept = len(stills) / self._stills.offered
+            draws = random.Random(self._options.seed)
+            tracks = [track for track in tracks if draws.random() < share_kept]
+        sample = [*stills, *tracks]
         note = ""
         if self._tracks and self._options.best:
             note = " The videos' best frames are not compared."
         elif self._tracks:
             note = " Each face in a video counts as one image."
+        if len(stills) < self._stills.offered:
+            note += f" The tests and their figures are of {len(sample):,} images, drawn at random."
         if len(sample) < MIN_IMAGES:
             return DriftMessage([f"{shares} {TOO_FEW}{note}"], has_drifted=False)
 
         scores = np.array([each.score for each in sample])
         # A video's faces are grouped like the files of a folder.
-        paths = [each.name for each in self._stills]
+        paths = [each.name for each in stills]
         paths += [f"{each.name}/{number}" for number, each in enumerate(tracks)]
         quantiles = np.array(calibration.reference["quantiles"])
         size = effective_size(scores, threshold, likely_people(paths), quantiles.var())
@@ -173,7 +210,7 @@ class DriftMonitor:
             apart: What the tests find if every image shows another person.
         """
         guesses = []
-        if self._stills:
+        if self._stills.offered:
             guesses.append(
                 "the images in one folder, or with names such as ann_1.jpg and ann_2.jpg,"
             )
@@ -183,7 +220,7 @@ class DriftMonitor:
             f"The tests counted {' and '.join(guesses)} as one person's. If each shows a different "
             f"person, there is {'drift' if apart.is_found else 'no drift'}."
         )
-        if not self._stills:
+        if not self._stills.offered:
             return f"{text} To get an answer, score more videos together."
         return (
             f"{text} To have them tested as different people, name the folders or files by date "
@@ -196,7 +233,7 @@ class DriftMonitor:
         rejected = self._counts["rejected"]
         failed = self._counts["failed"]
         things = "image" if total == 1 else "images"
-        if self._tracks and self._stills:
+        if self._tracks and self._stills.offered:
             things = "images and faces in video frames"
         elif self._tracks:
             things = "face in a video frame" if total == 1 else "faces in video frames"

@@ -11,6 +11,7 @@ class Random(Scorer):
     """Gives each face a random number in 0..1, which depends only on its image and ``seed``."""
 
     needs_pixels = False
+    needs_all_images = False
     thread_safe = True
 
     def __init__(self, seed: WholeFromZero = 0) -> None:

@@ -240,6 +240,11 @@ class Scorer:
         return [self.name, *(f"{self.name}.{output}" for output in self.output_names[1:])]
 
     @property
+    def needs_all_images(self) -> bool:
+        """Whether ``score`` must give it all the images in one call, however many there are."""
+        return not self.needs_pixels
+
+    @property
     def weights_hash(self) -> str | None:
         """The SHA-256 of its file of weights, if it has one."""
         return self.fingerprint.files.get("weights")

@@ -3,8 +3,8 @@
 import json
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,10 +57,7 @@ class Listing:
     @property
     def notes(self) -> list[str]:
         """Returns a note for each reason to skip, with the number of paths and a few examples."""
-        return [
-            with_names(f"Skipped {_count_in_words(names)}: {reason}.", sorted(names))
-            for reason, names in sorted(self.skipped.items())
-        ]
+        return notes_on_skipped({reason: sorted(names) for reason, names in self.skipped.items()})
 
     def keep_only(self, pattern: str, reason: str) -> None:
         """Moves each image whose path does not match the regex ``pattern`` to ``skipped``."""
@@ -73,11 +70,30 @@ class Listing:
                 self.skipped[reason].append(name)
 
 
-def _count_in_words(names: list[str]) -> str:
+def notes_on_skipped(skipped: Mapping[str, Iterable[str]]) -> list[str]:
+    """Returns a note for each reason to skip, given its sorted paths, which are read twice."""
+    return [
+        with_names(f"Skipped {_count_in_words(skipped[reason])}: {reason}.", skipped[reason])
+        for reason in sorted(skipped)
+    ]
+
+
+def no_images_error(root: Path, notes: Iterable[str]) -> UserError:
+    """Returns the error for a folder without images, with the notes on what it holds instead."""
+    return UserError("\n".join([f"There are no images in {root}.", *notes]))
+
+
+def storable_name(name: str) -> str:
+    """Returns a file's name with an escape for each byte that is not valid UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _count_in_words(names: Iterable[str]) -> str:
     """Returns how many of the names are files and folders, as in ``3 files and 1 folder``."""
-    folders = sum(name.endswith("/") for name in names)
+    counts = Counter("folder" if name.endswith("/") else "file" for name in names)
     phrases = []
-    for noun, count in (("file", len(names) - folders), ("folder", folders)):
+    for noun in ("file", "folder"):
+        count = counts[noun]
         if count:
             plural = "s" if count > 1 else ""
             phrases.append(f"{count:,} {noun}{plural}")
@@ -114,26 +130,44 @@ def list_folder(root: Path, videos: bool = False, pair_list: Path | None = None)
     if not root.is_dir():
         raise UserError(f"There is no folder {root}.")
     listing = Listing()
+    for name, reason in walk_folder(root, videos, pair_list):
+        if reason:
+            listing.skipped[reason].append(name)
+        else:
+            listing.images.append(name)
+    if not listing.images:
+        raise no_images_error(root, listing.notes)
+    listing.images.sort()
+    return listing
+
+
+def walk_folder(
+    root: Path, videos: bool = False, pair_list: Path | None = None
+) -> Iterator[tuple[str, str | None]]:
+    """Yields the paths of a ``Listing`` one by one, unsorted, each with any reason to skip it.
+
+    The arguments are those of ``list_folder``.
+    """
     result_paths: set[Path] = set()
     real_pair_list = pair_list.resolve() if pair_list else None
     pair_lists_folder = real_pair_list.parent if real_pair_list else None
 
-    def walk(folder: Path, real_folder: Path, prefix: str, ancestors: frozenset[Path]) -> None:
-        """Adds a folder and its subfolders to the listing.
+    def walk(
+        folder: Path, real_folder: Path, prefix: str, ancestors: frozenset[Path]
+    ) -> Iterator[tuple[str, str | None]]:
+        """Yields the paths in a folder and its subfolders.
 
         ``real_folder`` is its path without symbolic links, and ``prefix`` its path from the root,
         such as ``a/b/``. ``ancestors`` are the real paths of the folders above it, so that a link
         back to one of them is not followed for ever.
         """
         if real_folder in ancestors:
-            listing.skipped["a link to a folder above"].append(prefix)
+            yield prefix, "a link to a folder above"
             return
-        entries = list(os.scandir(folder))
-        if any(entry.name in (FILE_LIST, "mlflow.db") for entry in entries):
-            result_paths.update(_result_paths(folder, is_root=not prefix))
+        result_paths.update(_result_paths(folder, is_root=not prefix))
         holds_pair_list = real_folder == pair_lists_folder
-        for entry in entries:
-            name = prefix + os.fsencode(entry.name).decode(errors="backslashreplace")
+        for entry in _entries(folder):
+            name = prefix + storable_name(entry.name)
             # An entry knows its own kind, so the disk is asked only about a link's target.
             is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
             if is_folder:
@@ -145,23 +179,23 @@ def list_folder(root: Path, videos: bool = False, pair_list: Path | None = None)
             if holds_pair_list and real_folder / entry.name == real_pair_list:
                 continue
             if result_paths and Path(entry) in result_paths:
-                listing.skipped["fiqa_lab's own results"].append(name)
+                yield name, "fiqa_lab's own results"
                 continue
             reason = _reason_to_skip(entry, is_folder, videos)
-            if reason:
-                listing.skipped[reason].append(name)
-            elif is_folder:
+            if is_folder and not reason:
                 path = folder / entry.name
                 real_path = path.resolve() if entry.is_symlink() else real_folder / entry.name
-                walk(path, real_path, name, ancestors | {real_folder})
+                yield from walk(path, real_path, name, ancestors | {real_folder})
             else:
-                listing.images.append(name)
+                yield name, reason
 
-    walk(root, root.resolve(), "", frozenset())
-    if not listing.images:
-        raise UserError("\n".join([f"There are no images in {root}.", *listing.notes]))
-    listing.images.sort()
-    return listing
+    yield from walk(root, root.resolve(), "", frozenset())
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    """Yields a folder's entries without holding them all, as there may be millions."""
+    with os.scandir(folder) as entries:
+        yield from entries
 
 
 def _reason_to_skip(entry: os.DirEntry[str], is_folder: bool, videos: bool) -> str | None:
@@ -202,7 +236,7 @@ def _result_paths(folder: Path, is_root: bool) -> set[Path]:
     - ``frames``, saved from a video: its files do not count as results if ``is_root``, which means
       that the user asked for this folder itself, and not for one above it.
     """
-    paths = {folder / "mlruns"} if (folder / "mlflow.db").exists() else set()
+    paths = {folder / "mlruns"} if os.path.exists(folder / "mlflow.db") else set()
     with suppress(OSError, ValueError, KeyError):
         record = json.loads((folder / FILE_LIST).read_bytes())
         are_requested_frames = is_root and record["kind"] == "frames"
