@@ -27,6 +27,7 @@ def test_the_manual_lists_the_number_of_every_format():
         "training.LABELS_FORMAT": "`labels.json`",
         "mlflow_run.FORMAT": "An MLflow run",
         "checkpoint.FORMAT": "checkpoint",
+        "score_table.FORMAT": "A table of scores",
         "folder.FORMAT": "`.fiqa_lab.json`",
         "grid_job.FORMAT": "`.grid.json`",
     }

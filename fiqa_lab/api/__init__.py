@@ -2,7 +2,8 @@
 
 Users reach them as ``fiqa_lab.score`` and so on. ``fiqa_lab/__init__.py`` lists the public names.
 
-- ``scoring.py`` has ``score``, and ``embedding.py`` has ``embed``.
+- ``scoring.py`` has ``score``, whose file ``score_output.py`` reserves.
+- ``embedding.py`` has ``embed``.
 - ``curves.py`` has ``erc``, whose arguments ``curve_inputs.py`` turns into compared pairs.
 - ``studies.py`` has ``load_study``, and ``models.py`` has the result of a training.
 

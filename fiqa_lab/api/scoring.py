@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from fiqa_lab.api.last_built import LastBuilt
+from fiqa_lab.api.score_output import claim_table
 from fiqa_lab.builder.assessors import BuiltAssessor, build_assessor, choose_device_and_log
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config import Override
@@ -18,12 +19,10 @@ from fiqa_lab.config.keywords import as_overrides
 from fiqa_lab.core.media.arrays import ChannelOrder, checked_order
 from fiqa_lab.core.media.sources import log_notes
 from fiqa_lab.data.inputs import ScoreInputs
+from fiqa_lab.data.score_tables import check_suffix, write_chunks
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.isolation import isolated
-from fiqa_lab.pipeline.score_run import (
-    is_small_job,
-    score_inputs,
-)
+from fiqa_lab.pipeline.score_run import in_parts, is_for_the_cpu, score_inputs
 from fiqa_lab.report.drift import DriftMonitor
 
 
@@ -35,7 +34,8 @@ def score(
     The networks stay in memory, and the next call reuses them if it has the same settings and the
     networks' files have not changed. They are never reused if the environment variable
     ``FIQA_LAB_CONF`` names a folder of your own YAML files. Unlike the command, this caches no
-    results on disk unless you pass ``cache=True``.
+    results on disk unless you pass ``cache=True``, and writes the table only if you pass ``out``,
+    as in ``out="scores.parquet"``.
 
     Notes, such as on files that were skipped, are logged as warnings of the logger ``fiqa_lab``.
     With a ``calibration``, so is any drift of the images from those that it was made on. If there
@@ -57,15 +57,34 @@ def score(
         ``score`` and ``reasons``.
 
     Raises:
-        UserError: If a setting is wrong, or a model's file is missing. An image that cannot be
-            read or has no face raises nothing, and its ``status`` says what happened.
+        UserError: If a setting is wrong, a model's file is missing, or ``out`` may not be written.
+            An image that cannot be read or has no face raises nothing, and its ``status`` says
+            what happened.
     """
     inputs = ScoreInputs.from_images(images, checked_order(order))
-    loaded = _LAST.get(as_overrides(["cache=false", *overrides], settings))
-    if loaded.options.save_frames:
+    if settings.get("out", "") is None:
+        del settings["out"]
+    all_overrides = as_overrides(["cache=false", *overrides], settings)
+    loaded = _LAST.get(all_overrides)
+    options = loaded.options
+    if options.save_frames:
         raise UserError("save_frames is the command's. In Python, use Assessor.best_frames.")
-    is_small = is_small_job(inputs, loaded.options, loaded.has_light_parts)
-    if not is_small and loaded.has_light_parts:  # No GPU was looked for yet.
+    if options.contact_sheet:
+        raise UserError("contact_sheet is the command's. Use: python -m fiqa_lab score")
+    if not any(override.key == "out" for override in all_overrides):
+        return _score(loaded, inputs)
+    check_suffix(options.out)
+    with claim_table(loaded.builder.cfg, inputs, options) as output:
+        table = _score(loaded, inputs)
+        write_chunks(in_parts(table), output.draft)
+        output.publish()
+    return table
+
+
+def _score(loaded: BuiltAssessor, inputs: ScoreInputs) -> pd.DataFrame:
+    """Returns the table of scores, and logs any notes and any drift."""
+    seeks_gpu = not is_for_the_cpu(loaded.assessor, inputs, loaded.options, loaded.has_light_parts)
+    if seeks_gpu and loaded.has_light_parts:  # No GPU was looked for yet.
         with isolated():
             choose_device_and_log(loaded.options)
     run = score_inputs(

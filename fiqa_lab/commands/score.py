@@ -7,28 +7,23 @@ accepted or rejected. The command then also says whether the images have *drifte
 the threshold was chosen on. ``components`` adds measures of single aspects, such as sharpness.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain
-from pathlib import Path
+from functools import partial
 
-import pandas as pd
 from omegaconf import DictConfig
 
 from fiqa_lab import config
-from fiqa_lab.builder.data import input_files
+from fiqa_lab.api.score_output import claim_table, files_read
 from fiqa_lab.builder.parts import Builder
 from fiqa_lab.config.options import ScoreOptions
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.data.inputs import ScoreInputs
-from fiqa_lab.data.score_tables import check_suffix, read_first_row, write_chunks
+from fiqa_lab.data.score_tables import check_suffix, write_chunks
 from fiqa_lab.errors import UserError
-from fiqa_lab.formats.folder import file_passes
-from fiqa_lab.formats.score_table import row_readers
-from fiqa_lab.pipeline.score_run import is_small_job, score_inputs, score_share_of_stills
-from fiqa_lab.pipeline.score_table import has_score_columns
+from fiqa_lab.pipeline.score_run import is_for_the_cpu, score_inputs, score_share_of_stills
 from fiqa_lab.pipeline.stages import nothing_scored_error
 from fiqa_lab.process.machines import choose_device, is_main_process, may_stay_on_cpu
 from fiqa_lab.process.setup import orderly_termination
@@ -72,13 +67,13 @@ def run(cfg: DictConfig, options: ScoreOptions) -> None:
         outputs = _claim_outputs(stack, cfg, inputs, options)
         assessor = builder.assessor(options.calibration, options.components)
         is_light = builder.has_only_light_parts()
-        is_small = is_small_job(inputs, options, is_light)
-        if not is_small and may_stay_on_cpu(options.trainer):  # Otherwise it was chosen at launch.
+        seeks_gpu = not is_for_the_cpu(assessor, inputs, options, is_light)
+        if seeks_gpu and may_stay_on_cpu(options.trainer):  # Otherwise it was chosen at launch.
             choose_device(options.trainer)
         drift = DriftMonitor(assessor.calibration, options)
         summary, notes = _score_and_write(assessor, inputs, options, outputs, drift, is_light)
 
-    summary.show(options.out, has_threshold=assessor.calibration is not None)
+    summary.show(options.out, assessor.calibration is not None, assessor.describe()["rules"])
     for paragraph in drift.message().paragraphs:
         print_wrapped(paragraph)
     # Tell a user who chose a recogniser if the scorer does not use one.
@@ -116,16 +111,11 @@ def _claim_outputs(
     This comes before any work, so that an hour's scoring does not end in "the file exists".
     """
     overwrite = options.overwrite
-
-    def list_inputs() -> Iterator[Path]:
-        """Lists the files that this run reads, which no output may replace."""
-        return chain(input_files(cfg), inputs.files())
-
-    # Even with ``overwrite``, a file is replaced only if this command wrote it. The functions
-    # ``_is_score_table`` and ``is_contact_sheet`` test that.
-    table = stack.enter_context(file_output(options.out, _is_score_table, overwrite, list_inputs))
+    list_inputs = partial(files_read, cfg, inputs)
+    table = stack.enter_context(claim_table(cfg, inputs, options))
     sheet = None
     if options.contact_sheet:
+        # Even with ``overwrite``, only a file that passes ``is_contact_sheet`` is replaced.
         claim = file_output(options.contact_sheet, is_contact_sheet, overwrite, list_inputs)
         sheet = stack.enter_context(claim)
     frames = None
@@ -185,16 +175,3 @@ def _score_and_write(
         if output:
             output.publish()
     return summary, scored.notes()
-
-
-def _is_score_table(path: Path) -> bool:
-    """Returns whether the file is a table that this or an earlier version of ``score`` wrote."""
-
-    def has_our_columns(file: Path, read_row: Callable[[Path], pd.DataFrame]) -> bool:
-        return has_score_columns(read_row(file))
-
-    # Two readers are tried. One takes the format from the file's suffix. The other reads CSV,
-    # because old versions wrote CSV whatever the suffix.
-    readers = row_readers(read_first_row)
-    # ``file_passes`` returns ``has_our_columns(path, reader)``, or False if that call raises.
-    return any(file_passes(has_our_columns, path, reader) for reader in readers)

@@ -142,6 +142,7 @@ class ScoreInputs:
         return next(self.stills_in_parts(None))
 
     def files(self) -> Iterator[Path]:
-        """Yields the paths of the inputs, if they were given as a path."""
+        """Yields the path of each input that is a file."""
+        yield from (source.path for source in self.sources.values() if source.path)
         if isinstance(self.read, FolderReader):
             yield from (file_path(self.read.root, name) for name in self.names)

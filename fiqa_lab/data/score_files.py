@@ -22,6 +22,7 @@ from fiqa_lab.components.mappings import LATER_OFIQ_NAMES, OFIQ_MAPPINGS
 from fiqa_lab.data.label_tables import IMAGE_COLUMNS
 from fiqa_lab.data.tables import NoHeader, TextTable, read_lines, read_table
 from fiqa_lab.errors import UserError
+from fiqa_lab.formats.score_table import FIRST_COLUMNS, WEIGHTS_COLUMN
 from fiqa_lab.store.pickles import read_pickle
 
 XQLFW_COLUMNS = ("id", "num", "score")
@@ -81,6 +82,8 @@ def read_scores(path: Path, components: bool = False) -> pd.DataFrame:
         images = people + "/" + people + [f"_{number:04g}.jpg" for number in table.numbers("num")]
         table.cells = table.cells.drop(columns=["id", "num"])
 
+    if set(table.cells) >= FIRST_COLUMNS:  # In the table of ``score``, these two rate nothing.
+        table.cells = table.cells.drop(columns=["face_count", WEIGHTS_COLUMN], errors="ignore")
     from_ofiq = ofiq_scores(table, components)
     if from_ofiq:
         return _one_row_per_image(table, images, from_ofiq)

@@ -4,10 +4,8 @@ The formats are CSV and TSV, which may be compressed, and Parquet, Feather, JSON
 suffix that names no format, such as ``.txt``, gets CSV.
 """
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
 
 import pandas as pd
 
@@ -15,8 +13,6 @@ from fiqa_lab.data.table_formats import FORMATS, format_of
 from fiqa_lab.data.tables import COMPRESSED_OPENERS, TextTable, escape_formulas, read_table
 from fiqa_lab.errors import UserError
 
-#: A table's name ends in this while it is being written, in case the process is killed then.
-UNFINISHED_SUFFIX = ".unfinished"
 #: The suffixes of well-known formats that we do not write. CSV under such a name would mislead.
 REFUSED_SUFFIXES = {
     *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers", ".html", ".htm", ".xml", ".md"),
@@ -37,36 +33,17 @@ def check_suffix(path: Path) -> None:
 
 
 def write_chunks(chunks: Iterable[pd.DataFrame], path: Path) -> None:
-    """Writes one table, given as successive chunks of its rows, of which it holds only one.
-
-    The file gets its name only when all of it is on the disk.
-    """
+    """Writes one table, given as successive chunks of its rows, of which it holds only one."""
     suffix, compression = _split_suffixes(path)
-    unfinished = path.with_suffix(UNFINISHED_SUFFIX)
-    with unfinished.open("wb") as file:
+    with COMPRESSED_OPENERS.get(compression, open)(path, "wb") as file:
         if suffix in FORMATS:
             FORMATS[suffix].write(iter(chunks), file)
-        elif compression:
-            # gzip would store the file's present name, and some programs would unpack it so.
-            with (
-                open(file.fileno(), "wb", closefd=False) as nameless,
-                COMPRESSED_OPENERS[compression](nameless, "wb") as packed,
-            ):
-                _write_text(chunks, packed, _separator(suffix))
-        else:
-            _write_text(chunks, file, _separator(suffix))
-        file.flush()
-        os.fsync(file.fileno())
-    unfinished.replace(path)
-
-
-def _write_text(chunks: Iterable[pd.DataFrame], file: IO[bytes], separator: str) -> None:
-    for index, chunk in enumerate(chunks):
-        # Text such as ``=1+1`` is escaped, so that a spreadsheet will not run it as a formula.
-        text = escape_formulas(chunk).to_csv(
-            sep=separator, header=index == 0, index=False, lineterminator="\n"
-        )
-        file.write(text.encode())
+            return
+        for index, chunk in enumerate(chunks):
+            # Text such as ``=1+1`` is escaped, so that a spreadsheet will not run it as a formula.
+            escape_formulas(chunk).to_csv(
+                file, sep=_separator(suffix), header=index == 0, index=False, lineterminator="\n"
+            )
 
 
 def read_first_row(path: Path) -> pd.DataFrame:

@@ -1,7 +1,8 @@
 """The formats of tables other than delimited text: Parquet, Feather, JSON and JSON Lines.
 
 Each is written from successive *chunks* of a table's rows, of which only one is in memory at a
-time. All the chunks must have the same columns, of the same types.
+time. All the chunks must have the same columns, of the same types. Parquet and Feather store
+those types, and the format number of the table of scores.
 """
 
 import json
@@ -11,11 +12,13 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+
+from fiqa_lab.formats.score_table import FORMAT_METADATA, refuse_newer
 
 #: How much of a file is read to see whether it is in the format that its suffix names.
 SIGNATURE_BYTES = 64
@@ -34,45 +37,61 @@ class TableFormat:
     """
 
     signatures: tuple[bytes, ...]
-    write: Callable[[Iterator[pd.DataFrame], BinaryIO], None]
+    write: Callable[[Iterator[pd.DataFrame], IO[bytes]], None]
     read: Callable[[Path], pd.DataFrame]
     read_first_row: Callable[[Path], pd.DataFrame]
 
 
 def _arrow_tables(chunks: Iterator[pd.DataFrame]) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """Returns the columns' types in Arrow, and the chunks as its tables, with null for NaN."""
-    first = next(chunks)
-    schema = pa.Schema.from_pandas(first, preserve_index=False)
-    as_arrow = partial(pa.Table.from_pandas, schema=schema, preserve_index=False, nthreads=1)
-    return as_arrow(first).schema, map(as_arrow, chain([first], chunks))
+    tables = (pa.Table.from_pandas(chunk, preserve_index=False, nthreads=1) for chunk in chunks)
+    first = next(tables)
+    schema = first.schema.with_metadata(first.schema.metadata | FORMAT_METADATA)
+    return schema, chain([first], tables)
 
 
-def _write_parquet(chunks: Iterator[pd.DataFrame], file: BinaryIO) -> None:
+def _from_arrow(table: pa.Table, path: Path) -> pd.DataFrame:
+    """Returns a stored table, in which a column of whole numbers stays so if some are missing."""
+    refuse_newer(table.schema.metadata or {}, path)
+    return table.to_pandas(integer_object_nulls=True)
+
+
+def _write_parquet(chunks: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
     from pyarrow import parquet
 
     schema, tables = _arrow_tables(chunks)
-    with parquet.ParquetWriter(file, schema) as writer:
+    with parquet.ParquetWriter(file, schema, write_page_checksum=True) as writer:
         for table in tables:
             writer.write_table(table)
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
+    from pyarrow import parquet
+
     with path.open("rb") as file:  # Arrow cannot open a path that is not valid UTF-8.
-        return pd.read_parquet(file)
+        return _from_arrow(parquet.ParquetFile(file, page_checksum_verification=True).read(), path)
 
 
 def _first_parquet_row(path: Path) -> pd.DataFrame:
     from pyarrow import parquet
 
     with path.open("rb") as file:
-        return next(parquet.ParquetFile(file).iter_batches(1, row_groups=[0])).to_pandas()
+        batches = parquet.ParquetFile(file).iter_batches(1, row_groups=[0])
+        return next(batches).to_pandas()
 
 
-def _write_feather(chunks: Iterator[pd.DataFrame], file: BinaryIO) -> None:
+def _write_feather(chunks: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
     schema, tables = _arrow_tables(chunks)
     with pa.ipc.new_file(file, schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
         for table in tables:
             writer.write_table(table)
+
+
+def _read_feather(path: Path) -> pd.DataFrame:
+    from pyarrow import feather
+
+    with path.open("rb") as file:
+        return _from_arrow(feather.read_table(file), path)
 
 
 def _first_feather_row(path: Path) -> pd.DataFrame:
@@ -91,14 +110,14 @@ def _json_rows(chunks: Iterator[pd.DataFrame]) -> Iterator[bytes]:
             yield json.dumps(row).encode()
 
 
-def _write_json(chunks: Iterator[pd.DataFrame], file: BinaryIO) -> None:
+def _write_json(chunks: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
     file.write(b"[")
     for number, row in enumerate(_json_rows(chunks)):
         file.write((b",\n" if number else b"\n") + row)
     file.write(b"\n]\n")
 
 
-def _write_json_lines(chunks: Iterator[pd.DataFrame], file: BinaryIO) -> None:
+def _write_json_lines(chunks: Iterator[pd.DataFrame], file: IO[bytes]) -> None:
     file.writelines(row + b"\n" for row in _json_rows(chunks))
 
 
@@ -114,7 +133,7 @@ _read_json = partial(
     pd.read_json, precise_float=True, dtype=False, convert_dates=False, encoding="utf-8-sig"
 )
 PARQUET = TableFormat((b"PAR1",), _write_parquet, _read_parquet, _first_parquet_row)
-FEATHER = TableFormat((b"ARROW1", b"FEA1"), _write_feather, pd.read_feather, _first_feather_row)
+FEATHER = TableFormat((b"ARROW1", b"FEA1"), _write_feather, _read_feather, _first_feather_row)
 JSON = TableFormat(
     JSON_OPENINGS, _write_json, _read_json, partial(_json_row_on_line, lines_before=1)
 )

@@ -249,14 +249,14 @@ def _read_other_format(
     """
     try:
         content = table_format.read(path)
+        # pandas may have stored a column such as ``image`` as the table's index.
+        in_index = [name for name in content.index.names if name and name not in content]
+        cells = content.reset_index(in_index).astype(str).fillna("")
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read the table {path}: {error}") from error
-    if content.empty:
+    if cells.empty:
         raise UserError(f"{path} has no rows.")
-    # pandas may have stored a column such as ``image`` as the table's index.
-    in_index = [name for name in content.index.names if name and name not in content]
-    content = content.reset_index(in_index)
-    cells = content.astype(str).fillna("").apply(lambda column: column.str.strip())
+    cells = cells.apply(lambda column: column.str.strip())
     cells = cells.rename(columns=lambda name: str(name).strip().lower())
     if cells.columns.has_duplicates:
         name = cells.columns[cells.columns.duplicated()][0]

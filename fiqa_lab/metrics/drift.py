@@ -81,14 +81,14 @@ class Drift:
 
 
 def find_drift(
-    scores: np.ndarray, size: float, threshold: float, baseline: Baseline, quantiles: np.ndarray
+    scores: np.ndarray, accepted: np.ndarray, size: float, baseline: Baseline, quantiles: np.ndarray
 ) -> Drift | None:
     """Compares a batch with a calibration's images, or returns ``None`` if it is too small.
 
     Args:
         scores: The batch's scores, ``[images]``, with NaN for an image without one.
+        accepted: Marks the images that reach the threshold and keep any rules, ``[images]``.
         size: The batch's effective size.
-        threshold: The lowest score that is accepted.
         baseline: The shares and the effective size of the calibration's images.
         quantiles: The calibration's scores at ``QUANTILES``.
     """
@@ -100,7 +100,7 @@ def find_drift(
     if len(scores) < MIN_IMAGES or size < MIN_EFFECTIVE_SIZE:
         return None
     sizes = baseline.effective_size, size
-    rejected = _share_change(baseline.rejected, float(np.mean(~(scores >= threshold))), *sizes)
+    rejected = _share_change(baseline.rejected, 1 - int(accepted.sum()) / len(scores), *sizes)
     failed = None
     if baseline.failed is not None:
         failed = _share_change(baseline.failed, 1 - len(scored) / len(scores), *sizes)
@@ -183,6 +183,7 @@ def effective_size(
     threshold: float,
     groupings: Iterable[np.ndarray],
     usual_variance: float | None = None,
+    accepted: np.ndarray | None = None,
 ) -> float:
     """Returns how many independent images would say as much as these do.
 
@@ -196,10 +197,13 @@ def effective_size(
             from 0, ``[images]``.
         usual_variance: The variance of unrelated images' scores. If it is given, neighbours in
             ``scores`` that differ less than that count as dependent too, as in a burst of pictures.
+        accepted: Marks the accepted images, if rules decide that as well as the threshold.
     """
+    if accepted is None:
+        accepted = scores >= threshold
     failed = np.isnan(scores)
     ranks = pd.Series(scores).rank(na_option="top").to_numpy()
-    measures = [values for values in (ranks, scores >= threshold, failed) if np.ptp(1.0 * values)]
+    measures = [values for values in (ranks, accepted, failed) if np.ptp(1.0 * values)]
     sizes = [float(len(scores))]
     for group in groupings:
         # In the worst case, all the images of a group say the same.

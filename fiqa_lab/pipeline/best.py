@@ -1,13 +1,12 @@
 """Picks the best image of each folder, for the setting ``best=true`` of the command ``score``."""
 
-import math
 import os
 from collections.abc import Container, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.assessment import Assessment, rank
 from fiqa_lab.store.disk_list import DiskList
 
 
@@ -52,9 +51,4 @@ def best_of_each_folder(
 def _best_of_neighbours(candidates: Iterable[_Candidate]) -> Iterator[_Candidate]:
     """Yields the best of each unbroken series of one folder's candidates, or the first of a tie."""
     for _, neighbours in groupby(candidates, lambda candidate: candidate.folder):
-        yield max(neighbours, key=_merit)
-
-
-def _merit(candidate: _Candidate) -> tuple[bool, float]:
-    result = candidate.result
-    return bool(result.accept), -math.inf if result.score is None else result.score
+        yield max(neighbours, key=lambda candidate: rank(candidate.result))

@@ -32,6 +32,7 @@ from fiqa_lab.pipeline.scoring import ScoringPass
 from fiqa_lab.pipeline.stages import notes_on_unused_bits
 from fiqa_lab.pipeline.videos import BestFrameCallback, with_videos
 from fiqa_lab.process.machines import is_one_cpu_process, may_stay_on_cpu
+from fiqa_lab.scorers.bundle import ScorerFromBundle
 from fiqa_lab.scorers.scorer import Scorer, notes_of
 from fiqa_lab.store.disk_list import DiskList
 
@@ -91,17 +92,29 @@ class ScoreRun:
         return score_table(self.assessor, results, every_face, videos=bool(self.inputs.videos))
 
 
-def is_small_job(inputs: ScoreInputs, options: RuntimeOptions, has_light_parts: bool) -> bool:
+def in_parts(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Yields a whole table in the parts that ``ScoreRun.table_in_parts`` gives."""
+    for start in range(0, max(1, len(table)), ROWS_IN_A_PART):
+        yield table.iloc[start : start + ROWS_IN_A_PART]
+
+
+def is_for_the_cpu(
+    assessor: BaseAssessor, inputs: ScoreInputs, options: RuntimeOptions, has_light_parts: bool
+) -> bool:
     """Returns whether to score on the CPU at once, without starting Lightning or seeking a GPU.
 
-    Videos do not count, as they are always scored on the CPU. The answer does not depend on what is
-    in the cache, so a command takes the same path each time that it is run.
+    That is so for a small job, in which videos do not count, as they are always scored on the CPU.
+    It is also so for a bundle, whose networks cannot use a GPU. The answer does not depend on what
+    is in the cache, so a command takes the same path each time that it is run.
 
     Args:
         has_light_parts: Whether the networks are quick on a CPU, and need no PyTorch there.
     """
-    few_stills = inputs.still_count <= SMALL_JOB_STILLS
-    return has_light_parts and few_stills and may_stay_on_cpu(options.trainer)
+    scorer = assessor.scorer
+    detector = assessor.aligner.detector
+    is_bundle = isinstance(scorer, ScorerFromBundle) and scorer.aligner.detector is detector
+    is_small = has_light_parts and inputs.still_count <= SMALL_JOB_STILLS
+    return (is_small or is_bundle) and may_stay_on_cpu(options.trainer)
 
 
 def score_inputs(
@@ -127,13 +140,14 @@ def score_inputs(
         on_best_frame: If given, it is called for the best frames of each face in a video.
     """
     assert isinstance(assessor.scorer, Scorer)
-    is_small = is_small_job(inputs, options, has_light_parts)
-    is_on_one_cpu = is_small or is_one_cpu_process(options.trainer)
+    stays_on_cpu = is_for_the_cpu(assessor, inputs, options, has_light_parts)
+    is_on_one_cpu = stays_on_cpu or is_one_cpu_process(options.trainer)
     # Only a pipeline has the cache, a GPU and several processes, or can run a scorer that needs no
     # pixels, such as one that looks up each image's name in a file of ready-made scores.
     needs_pipeline = options.cache or not is_on_one_cpu or not assessor.scorer.needs_pixels
     is_direct = in_users_program and not needs_pipeline
-    without_lightning = is_on_one_cpu and has_light_parts and may_stay_on_cpu(options.trainer)
+    needs_no_torch = has_light_parts and is_on_one_cpu and may_stay_on_cpu(options.trainer)
+    without_lightning = stays_on_cpu or needs_no_torch
     part_size = None if assessor.scorer.needs_all_images else STILLS_IN_A_PART
     underfilled: DiskList[str] = DiskList()
 

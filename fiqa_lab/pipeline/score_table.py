@@ -13,6 +13,7 @@ import pandas as pd
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor
 from fiqa_lab.core.provenance.hashes import hash_for_table
+from fiqa_lab.data.log_columns import RULES_COLUMN
 from fiqa_lab.formats.score_table import WEIGHTS_COLUMN
 from fiqa_lab.scorers.components import Components
 from fiqa_lab.scorers.scorer import Scorer
@@ -27,9 +28,9 @@ DECISION_COLUMNS = ["accept", "outside_calibration"]
 #: What made the scores. ``aligner`` found and cropped the faces. Some scorers compute their score
 #: from the output of a face recognition network, and ``probe`` names that network.
 ORIGIN_COLUMNS = ["scorer", "aligner", "probe"]
-#: The detector's confidence that this is a face, the face's faults (such as blur), and the degrees
-#: by which it lay turned in the image (0, 90, 180 or 270).
-DETAIL_COLUMNS = ["confidence", "reasons", "turned"]
+#: The detector's confidence that this is a face, the face's faults (such as blur), the degrees by
+#: which it lay turned in the image (0, 90, 180 or 270), and how many faces the image shows.
+DETAIL_COLUMNS = ["confidence", "reasons", "turned", "face_count"]
 
 
 def score_table(
@@ -39,6 +40,7 @@ def score_table(
 
     Args:
         assessor: What made the results. If it has a calibration, ``DECISION_COLUMNS`` are included.
+            If that has rules, so is ``RULES_COLUMN``, which names those that a face breaks.
         results: One for each row.
         every_face: Whether to include each face's number and box.
         videos: Whether to include each face's number and box, and also its frame, its time and its
@@ -47,6 +49,7 @@ def score_table(
     scorer = assessor.scorer
     assert isinstance(scorer, Scorer)
     has_boxes = every_face or videos
+    has_rules = bool(assessor.describe()["rules"])
     outputs = _further_outputs(scorer)
     components = _component_outputs(assessor)
 
@@ -59,7 +62,9 @@ def score_table(
             row += [result.face, *box]
         if assessor.calibration:
             row += [result.accept, result.outside_calibration]
-        row += [result.confidence, ";".join(result.reasons), result.turned]
+        if has_rules:
+            row.append(";".join(result.broken_rules))
+        row += [result.confidence, ";".join(result.reasons), result.turned, result.face_count]
         row += [result.outputs.get(name) for name in outputs.values()]
         row += [result.components.get(name) for name in components.values()]
         return tuple(row)
@@ -68,7 +73,8 @@ def score_table(
     last_columns = [*DETAIL_COLUMNS, *outputs, *components]
     numbers = ["score", "percentile", "confidence", *outputs, *components]
     # Int64 is the type of whole numbers that may be missing.
-    dtypes: dict[str, object] = {**dict.fromkeys(numbers, float), "turned": "Int64"}
+    dtypes: dict[str, object] = dict.fromkeys(numbers, float)
+    dtypes |= dict.fromkeys(["turned", "face_count"], "Int64")
     dtypes |= dict.fromkeys(["image", "status", "reasons"], "str")
     if videos:
         first_columns += VIDEO_COLUMNS
@@ -79,6 +85,9 @@ def score_table(
     if assessor.calibration:
         first_columns += DECISION_COLUMNS
         dtypes |= dict.fromkeys(DECISION_COLUMNS, bool)
+    if has_rules:
+        first_columns.append(RULES_COLUMN)
+        dtypes[RULES_COLUMN] = "str"
 
     table = pd.DataFrame(map(cells, results), columns=[*first_columns, *last_columns])
     table = table.astype(dtypes).assign(
@@ -101,8 +110,8 @@ def has_score_columns(first_row: pd.DataFrame) -> bool:
     output_prefixes = (f"{first_row['scorer'].item()}.", "components.")
     columns = {name for name in first_row if not name.startswith(output_prefixes)}
     required = {*RESULT_COLUMNS, *ORIGIN_COLUMNS}
-    optional = {*VIDEO_COLUMNS, *FACE_COLUMNS, *DECISION_COLUMNS, *DETAIL_COLUMNS, WEIGHTS_COLUMN}
-    allowed = required | optional
+    optional = {*VIDEO_COLUMNS, *FACE_COLUMNS, *DECISION_COLUMNS, *DETAIL_COLUMNS}
+    allowed = required | optional | {RULES_COLUMN, WEIGHTS_COLUMN}
     return required <= columns <= allowed
 
 

@@ -1,6 +1,7 @@
 """Draws a contact sheet: one picture of many faces, in order of their quality scores."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ CELL_WIDTH = FACE_SIZE + 2 * MARGIN
 CELL_HEIGHT = FACE_SIZE + 44  # the face, the text and the margins
 SCORE_TOP = FACE_SIZE + 1  # from the top of the face to the lines with the score and the name
 REASONS_TOP = FACE_SIZE + 24  # from the top of the face to the line with the faults
+LABEL_HEIGHT = 12  # of the band across the top of a rejected face
 
 MAX_FACES = 600
 MAX_COLUMNS = 12
@@ -61,7 +63,8 @@ class ContactSheet:
             crop: For a video's frame, the face in RGB, ``[FACE_SIZE, FACE_SIZE, 3]``.
         """
         if result.score is not None:
-            self._entries.append(_Entry(result.score, result, crop))
+            drawn = replace(result, outputs={}, components={}, advice=())  # These are most of it.
+            self._entries.append(_Entry(result.score, drawn, crop))
 
     def draw(self, path: Path) -> None:
         """Saves the picture. At least one face must have been added."""
@@ -90,14 +93,21 @@ class ContactSheet:
 
 
 def _write_caption(sheet: Image.Image, result: Assessment, x: int, y: int) -> None:
-    """Writes the score, file name and faults below the face whose top left corner is at (x, y)."""
+    """Writes the score, file name and faults below the face at (x, y), and any rejection on it."""
     name = Path(result.image).name
     if result.frame is not None:
         name += f" #{result.frame}"
     pen = ImageDraw.Draw(sheet)
-    score_and_name = f"{result.score:.4g}\n{name[-MAX_NAME_LENGTH:]}"
+    score = f"{result.score:.4g}"
+    if (result.face_count or 0) > 1:
+        score += f", {result.face_count} faces"
+    score_and_name = f"{score}\n{name[-MAX_NAME_LENGTH:]}"
     pen.text((x, y + SCORE_TOP), score_and_name, "black", spacing=1)
     pen.text((x, y + REASONS_TOP), ", ".join(result.reasons[:MAX_REASONS]), "firebrick")
+    if result.accept is False:
+        label = "rejected by a rule" if result.broken_rules else "rejected"
+        pen.rectangle((x, y, x + FACE_SIZE - 1, y + LABEL_HEIGHT), "firebrick")
+        pen.text((x + MARGIN, y), label, "white")
 
 
 def is_contact_sheet(path: Path) -> bool:

@@ -68,10 +68,11 @@ class DriftMessage(NamedTuple):
 
 
 class _Observation(NamedTuple):
-    """An image's name, its score or NaN, and its main fault if it is rejected and has one."""
+    """An image's name, its score or NaN, the decision, and its main fault if it has one."""
 
     name: str
     score: float
+    is_accepted: bool
     fault: str | None
 
 
@@ -171,16 +172,17 @@ class DriftMonitor:
             return DriftMessage([f"{shares} {TOO_FEW}{note}"], has_drifted=False)
 
         scores = np.array([each.score for each in sample])
+        accepted = np.array([each.is_accepted for each in sample])
         # A video's faces are grouped like the files of a folder.
         paths = [each.name for each in stills]
         paths += [f"{each.name}/{number}" for number, each in enumerate(tracks)]
         quantiles = np.array(calibration.reference["quantiles"])
-        size = effective_size(scores, threshold, likely_people(paths), quantiles.var())
-        drift = find_drift(scores, size, threshold, baseline, quantiles)
+        size = effective_size(scores, threshold, likely_people(paths), quantiles.var(), accepted)
+        drift = find_drift(scores, accepted, size, baseline, quantiles)
         if drift is None or not drift.is_found:
             # What the tests would say if the paths did not point to people.
-            size_apart = effective_size(scores, threshold, [], quantiles.var())
-            apart = find_drift(scores, size_apart, threshold, baseline, quantiles)
+            size_apart = effective_size(scores, threshold, [], quantiles.var(), accepted)
+            apart = find_drift(scores, accepted, size_apart, baseline, quantiles)
             verdict = "No drift: no change is both statistically significant and large."
             if drift is None:
                 verdict = TOO_FEW
@@ -200,7 +202,7 @@ class DriftMonitor:
         )
         sentences = [opening, *_change_sentences(drift)]
         if _is_worse(drift):
-            sentences += _fault_sentences([each for each in sample if not each.score >= threshold])
+            sentences += _fault_sentences([each for each in sample if not each.is_accepted])
         return DriftMessage([shares, " ".join(sentences), _advice(drift)], has_drifted=True)
 
     def _assumption(self, apart: Drift) -> str:
@@ -253,7 +255,8 @@ def _observe(result: Assessment) -> _Observation:
     # A photograph may be too dark to show its face. Its fault is then the darkness.
     first_reason = result.reasons[0] if result.reasons else ""
     fault = FAULT_NAMES.get(first_reason) or FAILURES.get(result.status)
-    return _Observation(result.image, np.nan if result.score is None else result.score, fault)
+    score = np.nan if result.score is None else result.score
+    return _Observation(result.image, score, bool(result.accept), fault)
 
 
 def _change_sentences(drift: Drift) -> Iterator[str]:

@@ -7,5 +7,6 @@
   name has passed to newer ones.
 - ``cache.py`` keeps each image's computed results for later runs, and ``conversions.py`` keeps
   networks in the form in which they run without PyTorch.
+- ``disk_list.py`` keeps a long list in a temporary file.
 - ``tracking.py`` logs to MLflow, and ``paths.py`` keeps this machine's paths out of what is sent.
 """
