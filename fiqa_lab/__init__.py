@@ -78,7 +78,10 @@ IN_LIGHT_INSTALL = ("Assessment", "Assessor", "UserError")
 
 def __dir__() -> list[str]:
     """Lists the public names, without importing them, and Python's own, such as ``__doc__``."""
-    return sorted([*PUBLIC, *(name for name in globals() if name.startswith("__"))])
+    from fiqa_lab.process.installation import is_light_install
+
+    names = IN_LIGHT_INSTALL if is_light_install() else PUBLIC
+    return sorted([*names, *(name for name in globals() if name.startswith("__"))])
 
 
 if not TYPE_CHECKING:  # A type checker that saw this function would accept any misspelt name.

@@ -36,7 +36,9 @@ def prepare():
         stream = container.add_stream("mpeg4", rate=10, width=256, height=256)
         container.mux(stream.encode(av.VideoFrame.from_image(portrait.resize((256, 256)))))
         container.mux(stream.encode())
-    cli.main(["calibrate", "input=photos", "target.discard=0.4", "out=gate.json"])
+    cli.main(
+        ["calibrate", "input=photos", "target.discard=0.4", "rules=enrolment", "out=gate.json"]
+    )
     cli.main(["score", "input=photos", "calibration=gate.json"])
     cli.main(["export", "calibration=gate.json", "out=gate.zip"])
 

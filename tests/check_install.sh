@@ -26,8 +26,8 @@ pins="$clone/constraints.txt"
 
 git clone --quiet "$project" "$clone"
 # The framework is built first, so that its checkpoints lie in the clone's folder build/.
-"$whole" -m build --quiet --wheel --outdir "$scratch/full" "$clone" >/dev/null
-"$whole" -m build --quiet --outdir "$scratch/dist" "$clone/packaging/gate" >/dev/null
+"$whole" -m build -qq --wheel --outdir "$scratch/full" "$clone" >/dev/null
+"$whole" -m build -qq --outdir "$scratch/dist" "$clone/packaging/gate" >/dev/null
 
 if [ "${1:-}" != gate ]; then
   for source in "$scratch"/full/*.whl "git+file://$clone"; do

@@ -219,12 +219,14 @@ fiqa_lab.service.app.create_app(fiqa_lab.Assessor.load(GREY_GATE))
 
 def test_all_else_asks_for_the_full_install_even_beside_a_users_hydra(light):
     program = """
+import inspect
 for name in cli.COMMANDS.keys() - {"serve"}:
     command(name)
 for name in ("score", "train", "erc"):
     print(refusal(lambda: getattr(fiqa_lab, name)))
 print(refusal(fiqa_lab.Assessor.load))
 command("--version")
+inspect.getmembers(fiqa_lab)  # as help() does
 """
     printed, warned = light(program, also=["hydra-core"])
     *functions, of_assessor, version = printed.splitlines()
