@@ -23,6 +23,7 @@ gate:
 	.venv-gate/bin/pip install --quiet -c constraints.txt './packaging/gate$(if $(EXTRAS),[$(EXTRAS)])'
 
 # Tests that need real faces or weights read FIQA_LAB_TEST_DATA, and skip without it.
+# Those of the JavaScript example skip until you run: npm install --prefix examples/javascript
 # Any GPU is hidden, because many tests expect the CPU's results to the last digit.
 test: install
 	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal

@@ -43,6 +43,7 @@ NAVIGATION = {
         "docs/methods",
         "docs/metrics",
         "docs/configuration",
+        "docs/bundles",
         "docs/provenance",
         "docs/scale",
         "docs/glossary",
