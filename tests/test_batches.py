@@ -1,6 +1,7 @@
 """``score`` on large batches: with a bundle, in parts, into Parquet, and in the same memory."""
 
 import gc
+import os
 import shutil
 import signal
 import sys
@@ -159,6 +160,14 @@ def test_every_format_reads_back_as_scores_and_as_a_log(suffix, greys):
     assert list(dataset.images) == ["image"] and dataset.images["image"][4] == "=bad.png"
     np.testing.assert_equal(dataset.log.only_scores, [40, 90, 140, 190, np.nan])
     assert list(dataset.log.accepted) == [0, 0, 1, 1, 0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_listed_path_that_is_not_utf_8_is_escaped(greys):
+    path = (greys / "040.png").rename(os.fsdecode(b"caf\xe9.png"))
+    fiqa_lab.score([path], GREY_GATE, out="x.parquet")
+    (row,) = pq.read_table("x.parquet").to_pylist()
+    assert (row["image"], row["score"]) == ("caf\\xe9.png", 40)
 
 
 def test_a_newer_or_damaged_parquet_table_is_refused(greys):

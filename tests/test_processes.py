@@ -45,7 +45,12 @@ def command(*words):
 def test_two_processes_score_every_image_once_and_quietly(people, fresh_cache):
     shutil.copytree(people, "set")
     Path("set/p3/broken.jpg").touch()
-    done = command("score", "input=set", "scorer=serfiq", "recognizer=tiny", *TWO)
+    Path("in_parts.py").write_text(  # Lightning starts the other process with this script too.
+        "from fiqa_lab import cli\nfrom fiqa_lab.pipeline import score_run\n"
+        "score_run.STILLS_IN_A_PART = 18\ncli.main()"
+    )
+    words = "score", "input=set", "scorer=serfiq", "recognizer=tiny", *TWO
+    done = shell(sys.executable, "in_parts.py", *words)
     expected = fiqa_lab.score("set", scorer="serfiq", recognizer="tiny")
     found = pd.read_csv("scores.csv")
     assert (

@@ -22,7 +22,7 @@ from fiqa_lab.core.detection.face import FaceInPhoto
 from fiqa_lab.core.media.sources import log_notes
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.isolation import isolated
-from fiqa_lab.process.machines import is_one_cpu_process, may_stay_on_cpu
+from fiqa_lab.process.machines import has_nothing_to_choose, is_one_cpu_process, may_stay_on_cpu
 from fiqa_lab.scorers.scorer import notes_of
 
 #: The settings of the ``score`` command that an assessor takes. ``config.PARTS`` are the aligner,
@@ -95,6 +95,8 @@ def build_assessor(overrides: list[Override]) -> BuiltAssessor:
 
 def choose_device_and_log(options: ScoreOptions) -> None:
     """Changes the options to the CPU, and logs why, if they would take a GPU that is unusable."""
+    if has_nothing_to_choose(options.trainer):
+        return
     from fiqa_lab.process.devices import choose_accelerator  # which imports PyTorch
 
     gpu_note = choose_accelerator(options.trainer)

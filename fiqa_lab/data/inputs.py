@@ -115,9 +115,9 @@ class ScoreInputs:
         sources = list(image_sources(images, order))
         if not sources:
             raise UserError("There are no images to score.")
-        by_name = {source.name: source for source in sources}
-        names = [source.name for source in sources]
-        videos = {source.name: source.video for source in sources if source.video}
+        names = [storable_name(source.name) for source in sources]
+        by_name = dict(zip(names, sources, strict=True))
+        videos = {name: source.video for name, source in by_name.items() if source.video}
         return cls(names, lambda name: by_name[name].read(), videos, sources=by_name)
 
     @property

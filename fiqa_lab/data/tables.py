@@ -252,7 +252,7 @@ def _read_other_format(
         # pandas may have stored a column such as ``image`` as the table's index.
         in_index = [name for name in content.index.names if name and name not in content]
         cells = content.reset_index(in_index).astype(str).fillna("")
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:  # the last two: damaged metadata
         raise UserError(f"Cannot read the table {path}: {error}") from error
     if cells.empty:
         raise UserError(f"{path} has no rows.")

@@ -109,8 +109,8 @@ def fit_trainer_to_machine(trainer: MutableMapping[str, Any], lazily: bool = Fal
 def choose_device(trainer: MutableMapping[str, Any]) -> None:
     """Switches to the CPU if the GPU cannot be used. The first process of each node says why."""
     # Not earlier: this imports PyTorch, and may import Lightning, which reads the rank.
-    if not is_torch_imported() and may_stay_on_cpu(trainer) and not _may_have_a_gpu():
-        return  # There is nothing to choose, and a run that computes nothing needs no PyTorch.
+    if has_nothing_to_choose(trainer):
+        return
     from fiqa_lab.process import devices
 
     note = devices.choose_accelerator(trainer)
@@ -119,6 +119,11 @@ def choose_device(trainer: MutableMapping[str, Any]) -> None:
     if trainer.get("accelerator") == "cpu":
         # Even a run on the CPU would try to start CUDA, and crash if the GPU's driver is broken.
         devices.keep_off_a_broken_driver()
+
+
+def has_nothing_to_choose(trainer: Mapping[str, Any]) -> bool:
+    """Returns whether the CPU is plainly the only device, so that PyTorch need not be started."""
+    return not is_torch_imported() and may_stay_on_cpu(trainer) and not _may_have_a_gpu()
 
 
 def _may_have_a_gpu() -> bool:

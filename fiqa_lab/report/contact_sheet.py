@@ -103,7 +103,10 @@ def _write_caption(sheet: Image.Image, result: Assessment, x: int, y: int) -> No
         score += f", {result.face_count} faces"
     score_and_name = f"{score}\n{name[-MAX_NAME_LENGTH:]}"
     pen.text((x, y + SCORE_TOP), score_and_name, "black", spacing=1)
-    pen.text((x, y + REASONS_TOP), ", ".join(result.reasons[:MAX_REASONS]), "firebrick")
+    reasons = ", ".join(result.reasons[:MAX_REASONS])
+    if pen.textlength(reasons) > FACE_SIZE:  # It would run into the next face's.
+        reasons = result.reasons[0]
+    pen.text((x, y + REASONS_TOP), reasons, "firebrick")
     if result.accept is False:
         label = "rejected by a rule" if result.broken_rules else "rejected"
         pen.rectangle((x, y, x + FACE_SIZE - 1, y + LABEL_HEIGHT), "firebrick")
