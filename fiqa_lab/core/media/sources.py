@@ -1,6 +1,6 @@
 """Wraps images of every accepted type as an ``ImageSource``, which gives an image file's bytes.
 
-Users may pass paths, folders, bytes, file objects, PIL images, arrays and tables of those.
+Users may pass paths, folders, bytes, base64, file objects, PIL images, arrays and tables of those.
 """
 
 import logging
@@ -15,6 +15,7 @@ import numpy as np
 from PIL import Image
 
 from fiqa_lab.core.media.arrays import ChannelOrder, array_as_rgb, is_image_array
+from fiqa_lab.core.media.base64_text import from_base64, is_image_as_text
 from fiqa_lab.core.media.containers import is_video
 from fiqa_lab.core.media.folders import list_folder
 from fiqa_lab.core.media.images import BadImage, encode_image, file_path, open_photo, to_rgb
@@ -111,6 +112,8 @@ def image_source(
     """
     if isinstance(image, ImageSource):
         return image
+    if isinstance(image, str) and is_image_as_text(image):
+        image = from_base64(image.encode(errors="replace"))
     if isinstance(image, str | os.PathLike):
         path = Path(image).expanduser()
         return ImageSource(os.fspath(image), path.read_bytes, path)
@@ -147,7 +150,7 @@ def image_sources(images: object, order: ChannelOrder = "rgb") -> Iterator[Image
     inputs = image_column(images)
     if isinstance(inputs, str | os.PathLike):
         folder = Path(inputs).expanduser()
-        if folder.is_dir():
+        if os.path.isdir(folder):  # which takes any text, even an image in base64
             return _folder_sources(folder)
     if _is_one_image(inputs):
         inputs = [inputs]
