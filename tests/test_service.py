@@ -16,6 +16,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from html import unescape
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,11 +24,14 @@ import cv2
 import numpy as np
 import pytest
 import requests
-import uvicorn
 from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
 
 from fiqa_lab import Assessor, cli
+from fiqa_lab.core.advice import DEFAULT_ADVICE
+from fiqa_lab.service import self_test
 from fiqa_lab.service.app import create_app
+from fiqa_lab.service.connections import GuardedServer
 from fiqa_lab.service.limits import Limits
 
 GREY_GATE = Path(__file__).parent / "formats/bundle/1.zip"  # scores an image by its mean grey
@@ -52,9 +56,11 @@ def started(folder, *words):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, cwd=folder, **pipes) as process:
         try:
-            said = process.stdout.readline() + process.stdout.readline()
-            assert (address := re.search(r"on (http\S+)", said)), said + process.stdout.read()
-            yield SimpleNamespace(url=address[1], process=process)
+            said = ""
+            while "Ctrl-C" not in said and (line := process.stdout.readline()):
+                said += line
+            assert (address := re.search(r"on (http\S+)", said)), said
+            yield SimpleNamespace(url=address[1], process=process, said=said)
         finally:
             process.kill()
 
@@ -140,10 +146,11 @@ def test_bad_input_never_gives_a_500_and_nothing_is_kept_or_logged(gate, picture
 
 
 @contextmanager
-def in_a_thread(assessor, **limits):
-    server = uvicorn.Server(uvicorn.Config(create_app(assessor, Limits(**limits)), log_config=None))
+def in_a_thread(assessor, allowed_origins=(), **limits):
+    app = create_app(assessor, Limits(**limits), allowed_origins=allowed_origins)
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
+        server = GuardedServer(app, listener)
+        (thread := threading.Thread(target=server.run, daemon=True)).start()
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
@@ -177,10 +184,11 @@ def test_a_full_queue_is_refused_while_the_health_check_answers():
         impatient = http.client.HTTPConnection(url.removeprefix("http://"))
         impatient.request("POST", "/assess", b"abandoned")
         in_progress(3)
-        impatient.close()
         refused = requests.post(f"{url}/assess", GREY)
         assert (refused.status_code, refused.json()["status"]) == (503, "busy")
         assert refused.headers["Retry-After"] == "1"
+        impatient.close()
+        in_progress(2)
         release.set()
         assert [each.result().json()["score"] for each in admitted] == [200, 200]
         in_progress(0)
@@ -204,7 +212,134 @@ def test_an_undefined_score_is_null_and_a_failing_model_a_500():
     assessor.assess = lambda data: undefined if data == GREY else 1 / 0
     with in_a_thread(assessor) as url:
         assert '"outputs":{"x":null}' in requests.post(f"{url}/assess", GREY).text
-        assert requests.post(f"{url}/assess", b"other").status_code == 500
+        assert requests.post(f"{url}/assess", b"\0other").status_code == 500
+
+
+def raising(*arguments):
+    raise RuntimeError("the model's own words")
+
+
+def giving_nan(network):
+    return lambda *arguments: [np.full_like(output, np.nan) for output in network(*arguments)]
+
+
+@pytest.mark.parametrize("fault", ["scorer raises", "scorer gives NaN", "detector gives NaN"])
+def test_a_broken_model_is_a_500_and_fails_the_health_check(gate, pictures, monkeypatch, fault):
+    monkeypatch.setattr(self_test, "TRUSTED_SECONDS", 0)
+    monkeypatch.setattr(self_test, "HEALTH_WAIT_SECONDS", 30)
+    assessor = Assessor.load(gate)
+    scorer, detector = assessor.scorer, assessor.aligner.detector
+    breakage = {
+        "scorer raises": (scorer, "outputs_for_crops", raising),
+        "scorer gives NaN": (scorer, "outputs_for_crops", lambda *_: {"score": [np.nan]}),
+        "detector gives NaN": (detector, "stages", tuple(map(giving_nan, detector.stages))),
+    }[fault]
+    photo = encoded(pictures["good"])
+    with in_a_thread(assessor) as url:
+        with monkeypatch.context() as patch:
+            patch.setattr(*breakage)
+            assert requests.get(f"{url}/health").status_code == 503  # before any request
+            answer = requests.post(f"{url}/assess", photo)
+            assert (answer.status_code, answer.json()["status"]) == (500, "failed")
+            assert answer.json()["accept"] is False and answer.json()["reasons"] == []
+            health = requests.get(f"{url}/health").json()
+            assert (health["status"], health["failures"]) == ("failing", 1)
+            assert metrics(url)["fiqa_healthy",] == 0
+        assert requests.get(f"{url}/health").json()["status"] == "ok"
+        assert requests.post(f"{url}/assess", photo).json()["accept"]
+
+
+@pytest.mark.parametrize("words", [(), ("aligner=none", "scorer=random")])
+def test_a_model_that_is_no_bundle_passes_the_self_test(words):
+    assert self_test.SelfTest(Assessor.load(*words)).run(after_failure=True) is None
+
+
+def test_one_odd_image_is_counted_but_leaves_the_service_healthy(caplog):
+    assessor = Assessor.load(GREY_GATE)
+    assess = assessor.assess
+    assessor.assess = lambda data: raising() if data == GREY else assess(data)
+    with in_a_thread(assessor) as url:
+        assert [requests.post(f"{url}/assess", GREY).status_code for _ in range(3)] == [500] * 3
+        health = requests.get(f"{url}/health")
+    assert health.ok and health.json()["failures"] == 3
+    assert caplog.text.count("A request failed with RuntimeError") == 1
+
+
+def test_want_of_memory_is_not_blamed_on_the_image(monkeypatch):
+    def without_memory(image):
+        raise MemoryError
+
+    monkeypatch.setattr("fiqa_lab.core.media.images.to_rgb", without_memory)
+    with in_a_thread(Assessor.load(GREY_GATE)) as url:
+        assert requests.post(f"{url}/assess", GREY).status_code == 500
+
+
+def metrics(url):
+    """Each sample's value, by its name followed by its labels' values."""
+    families = text_string_to_metric_families(requests.get(f"{url}/metrics").text)
+    samples = (sample for family in families for sample in family.samples)
+    return {(s.name, *(s.labels[key] for key in sorted(s.labels))): s.value for s in samples}
+
+
+def test_metrics_count_what_was_answered_and_hold_nothing_of_a_client(gate, pictures):
+    with in_a_thread(Assessor.load(gate)) as url:
+        answers = [
+            requests.post(f"{url}/assess?user=ann", files={"ann": ("ann.jpg", data)}).json()
+            for data in (*map(encoded, pictures.values()), b"text")
+        ]
+        requests.get(f"{url}/ann")
+        counts = metrics(url)
+    assert not re.search(r"\bann\b|127\.0", str(list(counts)))
+    assert counts["fiqa_requests_total", "200", "/assess"] == 3
+    assert counts["fiqa_requests_total", "400", "/assess"] == 1
+    assert counts["fiqa_request_duration_seconds_count", "/assess"] == 4
+    assert counts["fiqa_decisions_total", "accepted", "ok"] == 1
+    for status in ("ok", "no_face", "unreadable"):
+        assert counts["fiqa_decisions_total", "rejected", status] == 1
+    for reason in DEFAULT_ADVICE:
+        expected = sum(reason in answer["reasons"] for answer in answers)
+        assert counts["fiqa_reasons_total", reason] == expected
+    scores = [answer["score"] for answer in answers[:2]]
+    buckets = {float(key[1]): n for key, n in counts.items() if key[0] == "fiqa_score_bucket"}
+    assert answers[0]["threshold"] in buckets
+    assert buckets == {end: sum(score <= end for score in scores) for end in buckets}
+
+
+@pytest.mark.parametrize("allowed", ["", "HTTP://localhost:3000/, https://shop.example:443"])
+def test_only_allowed_origins_may_read_the_answers(allowed):
+    with in_a_thread(Assessor.load(GREY_GATE), allowed) as url:
+        for origin in ("http://localhost:3000", "https://shop.example", "http://localhost:3001"):
+            asks = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+            expected = origin if allowed and not origin.endswith("3001") else None
+            preflight = requests.options(f"{url}/assess", headers=asks)
+            assert preflight.ok == bool(expected)
+            posts = (requests.post(f"{url}/assess", body, headers=asks) for body in (GREY, b"x"))
+            for answer in (preflight, *posts):
+                assert answer.headers.get("Access-Control-Allow-Origin") == expected
+
+
+def test_own_advice_reaches_the_answers_and_the_docs(tmp_path):
+    sentence = "Die Datei ist <b>beschädigt</b>."
+    (tmp_path / "de.json").write_text(json.dumps({"unreadable": sentence}))
+    with started(tmp_path, f"bundle={GREY_GATE}", "advice=de.json") as service:
+        assert "stay in English" in service.said
+        assert requests.post(f"{service.url}/assess", b"x").json()["advice"] == [sentence]
+        page = requests.get(f"{service.url}/docs").text
+    assert "<b>" not in page
+    for reason, expected in (DEFAULT_ADVICE | {"unreadable": sentence}).items():
+        assert f"<code>{reason}</code>" in page and expected in unescape(page)
+
+
+def test_the_examples_in_the_docs_work(url, pictures):
+    Path("photo.jpg").write_bytes(encoded(pictures["good"]))
+    page = unescape(requests.get(f"{url}/docs").text).replace("ADDRESS", url)
+    examples = re.findall(r"<pre>(.*?)</pre>", page, re.DOTALL)
+    commands = [code.split() for code in examples if code.startswith("curl")]
+    (program,) = (code for code in examples if code.startswith("import"))
+    exec(program, variables := {})
+    assert variables["answer"]["accept"] and len(commands) == 2
+    for command in commands if shutil.which("curl") else []:
+        assert json.loads(subprocess.check_output(command)) == variables["answer"]
 
 
 def test_mistakes_in_the_command(capsys):
@@ -218,6 +353,8 @@ def test_mistakes_in_the_command(capsys):
             ("workers=0", "whole number from 1"),
             ("port=70000", "to 65,535"),
             ("bundle=absent.zip", "no bundle absent.zip"),
+            ("advice=absent.json", "Cannot read the advice"),
+            ("allowed_origins=shop.example", "not an origin"),
             ("calibration=a.json", "export calibration=a.json"),
             ("page_words=absent.json", "absent.json"),
             ("certificate=absent.pem", "PEM certificate"),

@@ -26,21 +26,22 @@ if TYPE_CHECKING:
 
 MAX_PORT = 65535
 MAX_LIMIT = 2**40  # the largest value of each numeric setting except the port
-SHUTDOWN_SECONDS = 10  # how long requests in progress may take to finish after Ctrl-C
 
 #: Each setting with its line for ``--help``. A number or an address at the start of a line is the
 #: setting's default: ``queue`` is 16 unless the user sets it.
 SETTINGS = {
     "bundle": "From 'export out=gate.zip'. Without one, the default scorer and no decision.",
+    "advice": "A JSON file with your own sentence for each reason, as for another language",
     "host": "127.0.0.1, which only this machine reaches; 0.0.0.0 listens everywhere",
     "port": "8000; 0 takes a free one",
     "allowed_origins": "Sites whose pages may call it, as https://a.example,https://b.example",
     "page_words": "A JSON file that replaces the page's own words, as for another language",
     "workers": "Images assessed at once; by default, one for each core",
     "queue": "16 images may wait; more are refused",
-    "max_bytes": "25000000 in an upload",
-    "max_pixels": "25000000 in an image",
+    "max_bytes": "40000000 in an upload",
+    "max_pixels": "52000000 in an image",
     "timeout": "60 seconds for an upload",
+    "upload_memory": "200000000 bytes for all uploads together",
     "certificate": "A PEM file, for HTTPS, which a phone's live camera needs",
     "key": "Its private key, if that is in another file",
 }
@@ -56,9 +57,10 @@ def run(words: list[str]) -> None:
         return
     settings = _parse_settings(words)
     require_extra("serve", "serve")
-    import uvicorn
-
+    from fiqa_lab.core.advice import notes_on_missing, read_advice
+    from fiqa_lab.core.media.sources import log_notes
     from fiqa_lab.service.app import create_app
+    from fiqa_lab.service.connections import GuardedServer
     from fiqa_lab.service.limits import Limits
     from fiqa_lab.service.origins import checked_origins
     from fiqa_lab.service.page import read_words
@@ -67,6 +69,7 @@ def run(words: list[str]) -> None:
     warnings.filterwarnings("ignore", module="PIL")
     given_limits = [field.name for field in fields(Limits) if field.name in settings]
     limits = Limits(**{name: _parse_integer(name, settings[name]) for name in given_limits})
+    sentences = read_advice(settings["advice"]) if "advice" in settings else None
     origins = checked_origins(settings.get("allowed_origins", ""))
     page_words = read_words(settings.get("page_words"))
     certificate, private_key = _https_files(settings)
@@ -75,18 +78,14 @@ def run(words: list[str]) -> None:
     # The port is taken before the model loads, so that a port in use is reported at once.
     with _listening_socket(host, port) as listener:
         assessor = _load_assessor(settings.get("bundle"), limits.workers)
-        config = uvicorn.Config(
-            create_app(assessor, limits, allowed_origins=origins, page_words=page_words),
-            log_level="warning",
-            access_log=False,
-            server_header=False,
-            ssl_certfile=certificate,
-            ssl_keyfile=private_key,
-            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
-        )
+        if sentences is not None:
+            assessor.advice |= sentences
+            log_notes(notes_on_missing(sentences, assessor.advice))
+        app = create_app(assessor, limits, allowed_origins=origins, page_words=page_words)
+        server = GuardedServer(app, listener, certificate, private_key)
         _print_startup_message(assessor, listener, uses_https=bool(certificate))
         with suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([listener])
+            server.run()
 
 
 def _parse_settings(words: list[str]) -> dict[str, str]:

@@ -7,8 +7,12 @@ from typing import Protocol
 import numpy as np
 import onnxruntime
 
+from fiqa_lab.core import supervision
+
 #: onnxruntime's log level at which it prints only fatal errors.
 LOG_FATAL_ONLY = 4
+#: A server gives back the memory of a run whose input has more bytes than this.
+LARGE_INPUT_BYTES = 12_000_000
 
 #: An onnxruntime execution provider: its name, or its name and its options.
 Provider = str | tuple[str, Mapping[str, object]]
@@ -74,4 +78,10 @@ class CpuNetwork:
 
     def __call__(self, x: np.ndarray, device: str = "cpu") -> Sequence[np.ndarray]:
         """Returns the network's outputs for the batch ``x``. ``device`` is ignored."""
-        return self._session.run(None, {self._input_name: x})
+        supervision.check_in()
+        options = None
+        if x.nbytes > LARGE_INPUT_BYTES and supervision.is_supervised():
+            # A session would keep that memory for good, on top of what the next step is granted.
+            options = onnxruntime.RunOptions()
+            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        return self._session.run(None, {self._input_name: x}, options)

@@ -26,6 +26,7 @@ DEPENDENCIES = {
     *("fsspec", "git", "google", "httpx", "huggingface_hub", "hydra_plugins", "lightning_fabric"),
     *("lightning_utilities", "opentelemetry", "pkg_resources", "pyparsing", "setuptools"),
     *("sklearn", "submitit", "sympy", "triton", "typing_extensions", "urllib3"),
+    *("prometheus_client", "python_multipart"),
 }
 NOT_THE_USERS = {*DEPENDENCIES, *sys.stdlib_module_names, "fiqa_lab"}
 #: This logger logs errors that MLflow also raises, so all its messages are dropped.

@@ -4,11 +4,13 @@ The classes' names and docstrings, and the fields' descriptions, are shown to us
 the service's OpenAPI description and its page ``/docs``. Clients may depend on those names.
 """
 
+from collections.abc import Mapping
 from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
 from fiqa_lab.core import assessment
+from fiqa_lab.service.refusals import RefusalStatus, Refused
 
 
 class Assessment(BaseModel):
@@ -65,15 +67,28 @@ class Assessment(BaseModel):
 class Refusal(BaseModel):
     """Why an upload was not assessed."""
 
-    status: Literal["unreadable", "too_large", "too_slow", "failed", "busy"] = Field(
-        description="The cause"
-    )
-    accept: bool = Field(description="Always false")
+    status: RefusalStatus = Field(description="The cause")
+    accept: bool = Field(description="Always false, even if the image is not at fault")
     detail: str = Field(description="The cause, in a sentence for the programmer")
     reasons: list[str] = Field(description="What the person can mend, if anything")
     advice: list[str] = Field(description="For each reason, a sentence to show the person")
     face_count: None = Field(description="Always null")
     threshold: float | None = Field(description="As in an assessment")
+
+    @classmethod
+    def of(cls, refused: Refused, advice: Mapping[str, str], threshold: float | None) -> Self:
+        """Returns the answer to a refused request. ``advice`` has a sentence for each reason."""
+        # The statuses that blame the image, and those alone, are reasons too.
+        reasons: list[str] = [refused.status] if refused.status in advice else []
+        return cls(
+            status=refused.status,
+            accept=False,
+            detail=refused.detail,
+            reasons=reasons,
+            advice=[advice[reason] for reason in reasons],
+            face_count=None,
+            threshold=threshold,
+        )
 
 
 class Model(BaseModel):
@@ -83,7 +98,7 @@ class Model(BaseModel):
     aligner: str = Field(description="The face detector, and the way that faces are cropped")
     weights: str | None = Field(description="The SHA-256 of the scorer's weights")
     threshold: float | None = Field(description="The lowest score that is accepted")
-    rules: dict[str, float] = Field(description="The limits that a face must also keep to")
+    rules: dict[str, bool | float] = Field(description="The limits that a face must also keep to")
     reference: str | None = Field(
         description="The name of the set of faces that percentiles refer to"
     )
@@ -91,14 +106,17 @@ class Model(BaseModel):
 
 
 class Health(BaseModel):
-    """The service is up, and its model is loaded."""
+    """The state of the service, and what it serves."""
 
-    status: Literal["ok"] = Field(description="Always ok")
+    status: Literal["ok", "failing"] = Field(description="Whether the model passes its self-test")
+    problem: str | None = Field(description="What the self-test found wrong, in a sentence")
+    failures: int = Field(description="How many requests have had the code 500 since the start")
     model: Model = Field(description="What is being served")
     limits: dict[str, int] = Field(description="The limits on requests, by setting")
     allowed_origins: list[str] = Field(
         description="The sites whose pages may call the service, or embed its page"
     )
+    uploading: int = Field(description="The number of uploads that are still arriving")
     in_progress: int = Field(
         description="The number of images that are being assessed or are waiting"
     )

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from fiqa_lab.core import supervision
 from fiqa_lab.core.detection.face import NO_FACES, turned_rows
 from fiqa_lab.core.media.photo import Photo
 
@@ -26,6 +27,8 @@ from fiqa_lab.core.media.photo import Photo
 MIN_PHOTO_SIDE = 8
 #: No detector is run on a copy whose shorter side has fewer pixels than this.
 MIN_COPY_SIDE = 24
+#: About how much memory a detector takes for each pixel of a copy, in bytes.
+DETECTOR_BYTES_PER_PIXEL = 55
 #: OpenCV's code for each number of anticlockwise quarter turns.
 ROTATIONS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
@@ -147,9 +150,10 @@ def detect_in(inputs: Sequence[DetectorInput], find: FindFaces) -> list[np.ndarr
         if min(copy.pixels.shape[:2]) >= MIN_COPY_SIDE:
             indexes_by_shape[copy.pixels.shape].append(index)
     faces_by_input = [NO_FACES] * len(inputs)
-    for indexes in indexes_by_shape.values():
-        batch = [copies[index].pixels for index in indexes]
-        for index, faces in zip(indexes, find(batch), strict=True):
+    for (height, width, _), indexes in indexes_by_shape.items():
+        with supervision.step(DETECTOR_BYTES_PER_PIXEL * height * width):
+            found = find([copies[index].pixels for index in indexes])
+        for index, faces in zip(indexes, found, strict=True):
             faces_by_input[index] = copies[index].to_photo(faces)
     return faces_by_input
 

@@ -13,8 +13,8 @@ import io
 import logging
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +22,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
+from fiqa_lab.core import supervision
 from fiqa_lab.core.media import bit_depth, heif
 from fiqa_lab.core.media.colour import Conversion, MatrixConversion
 from fiqa_lab.core.media.colour_tags import conversion_of
@@ -46,6 +47,14 @@ FLIP_CODES = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 #: The formats whose files can hold more than Pillow gives: over 8 bits, or their colour space.
 #: A TIFF can too, but Pillow says when it does.
 DEEP_FORMATS = ("PNG", "JPEG2000", "AVIF", "HEIF")
+#: A large image is copied out of Pillow in strips of this many pixels, to save memory.
+STRIP_PIXELS = 1_000_000
+#: About how many bytes decoding takes for each pixel: Pillow's 4 and our array's 3, or more in the
+#: formats whose decoders have buffers of their own.
+DECODING_BYTES = 7
+BUFFERED_DECODING_BYTES = {"WEBP": 20, "AVIF": 14, "HEIF": 14, "JPEG2000": 20}
+#: A progressive JPEG takes about this many more for each pixel of its full size, however reduced.
+PROGRESSIVE_BYTES = 4
 #: Some cameras store 10 to 14 bits in a 16-bit file, which then looks nearly black. We call such a
 #: file *underfilled*, and warn of it. A 16-bit file counts as one if, once it is converted to
 #: 8 bits, its brightest value is at most this.
@@ -83,7 +92,9 @@ def open_photo(data: bytes, max_pixels: int = MAX_PIXELS) -> Photo:
             # then shows only in ``tile``, which holds Pillow's instructions for decoding it.
             has_16_bits = ";16" in f"{image.mode} {getattr(image, 'tile', '')}"
             has_16_bits |= bit_depth.tiff_bits(image, default=8) == 16
-            pixels = to_rgb(image)
+            with _decoding_step(image):
+                pixels = to_rgb(image)
+                image.close()  # which frees Pillow's copy
             underfilled = has_16_bits and 0 < pixels.max() <= UNDERFILLED_MAX_LEVEL
             return Photo.of(pixels, underfilled)
         width, height = image.size
@@ -137,15 +148,30 @@ def _errors_as_bad_image() -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise BadImage("too_large") from error
     except Exception as error:  # each decoder has its own ways to fail
+        if isinstance(error, MemoryError) and supervision.is_supervised():
+            raise  # a server must not blame the image for its own want of memory
         raise BadImage("unreadable") from error
 
 
 def _reduced_jpeg(data: bytes, conversion: Conversion | None, reduction: int) -> np.ndarray:
     """Decodes a JPEG with its sides divided by ``reduction``, which is 1, 2, 4 or 8."""
     image = Image.open(io.BytesIO(data), formats=["JPEG"])
-    image.draft(None, (image.width // reduction, image.height // reduction))
-    values = _stored_values(image, keep_cmyk=conversion is not None)
-    return _upright(conversion(values) if conversion else values, _exif(image))
+    with _decoding_step(image, reduction):
+        image.draft(None, (image.width // reduction, image.height // reduction))
+        values = _stored_values(image, keep_cmyk=conversion is not None)
+        exif = _exif(image)
+        image.close()  # which frees Pillow's copy
+        return _upright(conversion(values) if conversion else values, exif)
+
+
+def _decoding_step(image: Image.Image, reduction: int = 1) -> AbstractContextManager[None]:
+    """Tells a server how much memory an image takes to decode, with its sides reduced."""
+    full_area = image.width * image.height
+    area = full_area // reduction**2
+    peak_bytes = area * BUFFERED_DECODING_BYTES.get(image.format or "", DECODING_BYTES)
+    if image.info.get("progressive"):
+        peak_bytes += full_area * PROGRESSIVE_BYTES
+    return supervision.step(peak_bytes, kept_bytes=3 * area)
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:
@@ -163,9 +189,10 @@ def to_rgb(image: Image.Image) -> np.ndarray:
     else:
         pixels = bit_depth.as_bytes(values)
     if alpha is not None:
-        layer = Image.fromarray(np.dstack([pixels, alpha]))
-        over_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), layer)
-        pixels = np.array(over_white.convert("RGB"))
+        for rows in _strips(image):
+            layer = Image.fromarray(np.dstack([pixels[rows], alpha[rows]]))
+            over_white = Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer)
+            pixels[rows] = over_white.convert("RGB")
     return _upright(pixels, exif)
 
 
@@ -207,7 +234,7 @@ def _alpha(image: Image.Image) -> np.ndarray | None:
         return None
     if bit_depth.is_deep_grey(image):  # where one value stands for transparent
         return np.where(np.asarray(image) == image.info["transparency"], 0, 255).astype(np.uint8)
-    return np.asarray(image.convert("RGBA").getchannel("A"))
+    return _as_array(image, lambda part: part.convert("RGBA").getchannel("A"))
 
 
 def _stored_values(image: Image.Image, keep_cmyk: bool) -> np.ndarray:
@@ -217,19 +244,42 @@ def _stored_values(image: Image.Image, keep_cmyk: bool) -> np.ndarray:
     """
     if bit_depth.is_deep_grey(image):  # which convert() would clip at 255
         return cv2.cvtColor(bit_depth.grey_in_16_bits(image), cv2.COLOR_GRAY2RGB)
-    if image.has_transparency_data:
-        image = image.convert("RGBA")  # which also divides premultiplied colours by their alpha
-    is_ready = image.mode == "RGB" or (keep_cmyk and image.mode == "CMYK")
-    return np.array(image if is_ready else image.convert("RGB"))
+
+    def in_wanted_mode(part: Image.Image) -> Image.Image:
+        if part.has_transparency_data:
+            part = part.convert("RGBA")  # which also divides premultiplied colours by their alpha
+        is_ready = part.mode == "RGB" or (keep_cmyk and part.mode == "CMYK")
+        return part if is_ready else part.convert("RGB")
+
+    return _as_array(image, in_wanted_mode)
+
+
+def _as_array(image: Image.Image, convert: Callable[[Image.Image], Image.Image]) -> np.ndarray:
+    """Returns ``np.array(convert(image))``, without the whole copies that that makes on the way."""
+    image.load()  # which may change a TIFF's size
+    strips = _strips(image)
+    if len(strips) == 1:
+        return np.array(convert(image))
+    one_pixel = np.asarray(convert(image.crop((0, 0, 1, 1))))
+    array = np.empty((image.height, image.width, *one_pixel.shape[2:]), one_pixel.dtype)
+    for rows in strips:
+        array[rows] = convert(image.crop((0, rows.start, image.width, rows.stop)))
+    return array
+
+
+def _strips(image: Image.Image) -> list[slice]:
+    """Returns the rows of an image in strips of about ``STRIP_PIXELS`` pixels."""
+    rows = max(1, STRIP_PIXELS // max(1, image.width))
+    return [slice(top, min(top + rows, image.height)) for top in range(0, image.height, rows)]
 
 
 def _upright(pixels: np.ndarray, exif: Image.Exif) -> np.ndarray:
-    """Returns the pixels turned and mirrored as their EXIF orientation asks."""
+    """Returns the pixels turned and mirrored as their EXIF orientation asks. It may change them."""
     orientation = exif.get(ExifTags.Base.Orientation, 1)
     if orientation in SIDEWAYS_ORIENTATIONS:
         pixels = cv2.transpose(pixels)
     if orientation in FLIP_CODES:
-        pixels = cv2.flip(pixels, FLIP_CODES[orientation])
+        pixels = cv2.flip(pixels, FLIP_CODES[orientation], dst=np.ascontiguousarray(pixels))
     return pixels
 
 
