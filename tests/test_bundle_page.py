@@ -108,6 +108,20 @@ def test_other_detectors_and_crops_score_alike(aligner, gate, photos, shared, pa
 
 
 @needs_node
+def test_yunet_measures_the_roll_alike(gate, photos, shared, parts):
+    assessor = bundle.load(gate)
+    assessor.aligner = parts().aligner("yunet")
+    bundle.save(assessor, Path("other.zip"))
+    for name, theirs in zip(photos, in_javascript("other.zip", photos), strict=True):
+        if name in ("plain.png", "tilted.png"):
+            ours = assessor.assess(name)
+            pixels = np.array(Image.open(name))
+            (scene,) = assessor.aligner.detector.scenes_of(pixels, [ours.as_face()], False, True)
+            assert theirs["roll"] == pytest.approx(scene.roll, abs=1)
+            assert ("tilted" in theirs["reasons"]) == (name == "tilted.png")
+
+
+@needs_node
 def test_a_rule_that_the_example_cannot_apply_is_refused(gate, photos):
     assessor = bundle.load(gate)
     assessor.calibration.rules["HeadSize"] = 50

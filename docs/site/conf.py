@@ -21,6 +21,7 @@ NAVIGATION = {
     "How to use a scorer": [
         "docs/scoring",
         "docs/gate",
+        "docs/rules",
         "docs/light_install",
         "docs/service",
         "docs/capture",

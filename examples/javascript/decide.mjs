@@ -1,6 +1,7 @@
 // Step 5 of docs/bundles.md: applies the threshold and the rules, and says why it rejects.
 
 import { valueAt } from "./pixels.mjs";
+import { rollOf } from "./roll.mjs";
 
 /** Each rule returns a reason if the face's framing breaks its limit. */
 export const RULES = {
@@ -30,7 +31,7 @@ export function reasonsToReject(
     .filter(Boolean);
   if (score >= threshold && !reasons.length) return [];
   if (score < threshold) {
-    if (framing.margin < -0.15) reasons.push("out_of_frame");
+    if (framing.hasSlippedOut) reasons.push("out_of_frame");
     reasons.push(...faultsBehind(correctedCosts(outputs, pixels), threshold - score));
   }
   const explained = reasons.flatMap((reason) => EXPLAINS[reason] ?? []);
@@ -38,22 +39,29 @@ export function reasonsToReject(
   return kept.length ? kept : ["low_quality"];
 }
 
-function framingOf({ landmarks: [eye, otherEye, , corner, otherCorner], face_count }, photo) {
+function framingOf({ landmarks, face_count, roll }, photo) {
+  const [eye, otherEye, nose, corner, otherCorner] = landmarks;
   const inXAndY = (valueOf) => [0, 1].map(valueOf);
   const between = inXAndY((i) => (eye[i] + otherEye[i]) / 2);
   const across = inXAndY((i) => otherEye[i] - eye[i]);
   const down = inXAndY((i) => (corner[i] + otherCorner[i]) / 2 - between[i]);
-  const room = inXAndY((i) => {
-    const centre = between[i] + 0.46 * down[i];
-    const reach = Math.hypot(1.16 * down[i], 0.95 * down[1 - i]);
-    return Math.min(centre, [photo.width, photo.height][i] - centre) - reach;
+  const length = Math.hypot(...down);
+  const halfWidth = 0.95 * Math.min(1, Math.hypot(...across) / (0.8 * length));
+  const margins = inXAndY((i) => {
+    const centre = between[i] + 0.525 * down[i];
+    const reach = Math.hypot(1.225 * down[i], halfWidth * down[1 - i]);
+    const rooms = [centre, [photo.width, photo.height][i] - centre];
+    return rooms.map((room) => (room - reach) / (1.9 * length));
   });
+  const noseOffset = (nose[0] - between[0]) * down[1] - (nose[1] - between[1]) * down[0];
+  const slipped = Math.abs(noseOffset) > 0.22 * length ** 2 ? -0.3 : -0.1;
   const degrees = (y, x) => (Math.abs(Math.atan2(y, x)) * 180) / Math.PI;
   return {
     faces: face_count,
-    margin: Math.min(...room) / (1.9 * Math.hypot(...down)),
-    eyeDistance: Math.max(Math.hypot(...across), 0.75 * Math.hypot(...down)),
-    roll: degrees(across[1] - down[0], across[0] + down[1]),
+    margin: Math.min(...margins.flat()),
+    hasSlippedOut: margins.some((pair) => Math.min(...pair) < slipped && Math.max(...pair) > 0.3),
+    eyeDistance: Math.max(Math.hypot(...across), 0.8 * length),
+    roll: Math.abs(roll ?? rollOf(landmarks)),
     isSideways: degrees(...down) >= 60,
   };
 }

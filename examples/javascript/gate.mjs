@@ -9,6 +9,7 @@ import { crop, wholeCrop } from "./crop.mjs";
 import { RULES, reasonsToReject } from "./decide.mjs";
 import { loadNetwork } from "./network.mjs";
 import { drawn } from "./pixels.mjs";
+import { rollInCloseUps } from "./roll.mjs";
 import { search } from "./search.mjs";
 
 const FORMAT = 4;
@@ -45,6 +46,9 @@ export async function loadGate(path) {
     const isWhole = detector.kind === "whole";
     const face = isWhole ? undefined : await search(photo, detector, networks);
     if (!isWhole && !face) return { status: "no_face" };
+    if (detector.kind === "yunet" && "max_roll" in manifest.rules) {
+      face.roll = await rollInCloseUps(photo, face, networks, detector.settings);
+    }
     const pixels = isWhole ? wholeCrop(photo, size) : crop(photo, face, aligner, size);
     const [score, ...others] = await outputsOf(pixels);
     if (!Number.isFinite(score)) return { status: "undefined", face };

@@ -28,6 +28,7 @@ from fiqa_lab.core.calibration import Calibration, ReferenceSet, percentile
 from fiqa_lab.core.detection.face import Face, FaceInPhoto
 from fiqa_lab.core.detection.given import DetectionLike, GivenDetection
 from fiqa_lab.core.detection.tracks import AssessedFrame, BestFrames, FaceTracker, best_of_subject
+from fiqa_lab.core.framing import Scene
 from fiqa_lab.core.media.arrays import ChannelOrder, checked_order, in_order
 from fiqa_lab.core.media.images import MAX_PIXELS, BadImage
 from fiqa_lab.core.media.sources import (
@@ -40,7 +41,7 @@ from fiqa_lab.core.media.sources import (
 from fiqa_lab.core.media.video import VideoFrame, VideoLike, video_frames
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.reasons import reasons_of
-from fiqa_lab.core.rules import Scene, counts_faces
+from fiqa_lab.core.rules import Rules, counts_faces
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.errors import UserError, unknown_name_error
 
@@ -148,6 +149,11 @@ class BaseAssessor:
         self.blue_face_alarm = BlueFaceAlarm()
         self._scoring_lock = nullcontext() if scorer.thread_safe else threading.Lock()
 
+    @property
+    def rules(self) -> Rules:
+        """The calibration's rules: each limit, by its name. It is empty if there are none."""
+        return dict(self.calibration.rules) if self.calibration else {}
+
     def describe(self) -> AssessorDescription:
         """Returns what the assessor is made of, as a dictionary that JSON can hold.
 
@@ -161,7 +167,7 @@ class BaseAssessor:
             "aligner": self.aligner.name,
             "weights": self.scorer.fingerprint.files.get("weights"),
             "threshold": self.calibration.threshold if self.calibration else None,
-            "rules": dict(self.calibration.rules) if self.calibration else {},
+            "rules": self.rules,
             "reference": self.reference["name"] if self.reference else None,
             "terms": self.terms,
         }
@@ -440,7 +446,9 @@ class BaseAssessor:
             for image in batch:
                 if isinstance(image, FaceInPhoto):
                     faces = next(faces_by_photo)
-                    work += faces_to_score(image, faces, every_face, self.aligner.detector)
+                    work += faces_to_score(
+                        image, faces, every_face, self.aligner.detector, self.rules
+                    )
                 else:
                     work.append(image)
             yield from self._assess_faces(work)
@@ -458,7 +466,7 @@ class BaseAssessor:
         assert photo.source is not None
         detection.check_lies_in(image, source, photo.source.shape)
         face_count = None
-        if self.calibration and counts_faces(self.calibration.rules):
+        if counts_faces(self.rules):
             face_count = self.aligner.detector.count_with(photo.source, detection.face)
         height, width = photo.source.shape[:2]
         work = FaceToScore(replace(photo, face=detection.face), 0, Scene(height, width, face_count))
@@ -476,7 +484,9 @@ class BaseAssessor:
         digest = content_hash(frame.pixels[::FRAME_HASH_STEP, ::FRAME_HASH_STEP].tobytes())
         photo = FaceInPhoto(name, digest, frame.pixels, order=frame.order)
         faces = [face for _, face in tracked_faces]
-        work = faces_to_score(photo, faces, every_face=True, detector=self.aligner.detector)
+        work = faces_to_score(
+            photo, faces, every_face=True, detector=self.aligner.detector, rules=self.rules
+        )
         tracks: list[int | None] = [track for track, _ in tracked_faces]
         if len(work) != len(tracks):  # no face, or too many, gives one result without a track
             tracks = [None]

@@ -14,10 +14,11 @@ from typing import NamedTuple
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.detection.detector import Detector
 from fiqa_lab.core.detection.face import MAX_FACES, TOO_MANY_FACES, Face, FaceInPhoto
+from fiqa_lab.core.framing import Scene
 from fiqa_lab.core.media.images import BATCH_PIXELS, BadImage, failure_status
 from fiqa_lab.core.media.sources import ImageSource
 from fiqa_lab.core.reasons import why_no_face
-from fiqa_lab.core.rules import Scene
+from fiqa_lab.core.rules import Rules, limits_roll
 from fiqa_lab.core.seeding import content_hash
 
 
@@ -64,7 +65,7 @@ def decoded_batches(
 
 
 def faces_to_score(
-    photo: FaceInPhoto, faces: list[Face], every_face: bool, detector: Detector
+    photo: FaceInPhoto, faces: list[Face], every_face: bool, detector: Detector, rules: Rules
 ) -> list[FaceOrFailure]:
     """Returns the faces of one photograph that are to be scored, or one result that says why not.
 
@@ -73,21 +74,22 @@ def faces_to_score(
         faces: The faces that were detected in it, the most prominent first.
         every_face: Whether to score them all, instead of only the most prominent.
         detector: The detector that found them.
+        rules: The gate's rules, which decide what else must be measured.
     """
     assert photo.source is not None
     if not faces:
         return [Assessment(photo.name, "no_face", reasons=why_no_face(photo.source))]
     if every_face and len(faces) > MAX_FACES:
         return [Assessment(photo.name, TOO_MANY_FACES)]
-    scene = detector.scene_of(photo.source, faces, every_face)
+    scenes = detector.scenes_of(photo.source, faces, every_face, limits_roll(rules))
     if every_face:
         return [
-            FaceToScore(_with_face(photo, face, number), number, scene)
+            FaceToScore(_with_face(photo, face, number), number, scenes[number])
             for number, face in enumerate(faces)
         ]
     # ``all_faces`` lets a scorer judge whether the main face is the only one.
     all_faces = detector.with_other_faces(photo.source, faces)
-    return [FaceToScore(replace(photo, face=faces[0], all_faces=all_faces), 0, scene)]
+    return [FaceToScore(replace(photo, face=faces[0], all_faces=all_faces), 0, scenes[0])]
 
 
 def _with_face(photo: FaceInPhoto, face: Face, number: int) -> FaceInPhoto:

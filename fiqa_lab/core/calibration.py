@@ -10,17 +10,17 @@ A fingerprint is the record of the settings and files that decide a scorer's or 
 results. A reference set is a summary of many faces' scores, among which a new score is ranked.
 """
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from fiqa_lab.core.assessment import Assessment
+from fiqa_lab.core.framing import Framing, Scene
 from fiqa_lab.core.provenance.differences import cause_and_names, changed_value_lines
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
 from fiqa_lab.core.rejections import rejection_reasons
-from fiqa_lab.core.rules import Framing, Rules, Scene, broken_rules
+from fiqa_lab.core.rules import Rules, broken_rules
 from fiqa_lab.errors import UserError
 
 #: The aligner of a calibration whose scores came from a file, so that no image was cropped.
@@ -185,17 +185,17 @@ class Calibration:
             scene: The photograph around the face. It may be left out only if there is no face.
         """
         broken = {}
-        margin = math.nan
+        has_slipped_out = False
         if result.box:
             assert scene
             face = result.as_face()
             broken = broken_rules(self.rules, face, scene, result.components)
-            margin = Framing.of(face, scene).margin
+            has_slipped_out = Framing.of(face, scene).has_slipped_out
         score = result.score
         accept = score is not None and score >= self.threshold and not broken
-        reasons = (
-            () if accept else rejection_reasons(result, self.threshold, broken.values(), margin)
-        )
+        reasons: tuple[str, ...] = ()
+        if not accept:
+            reasons = rejection_reasons(result, self.threshold, broken.values(), has_slipped_out)
         lowest, *_, highest = self.reference["quantiles"]
         return replace(
             result,

@@ -24,8 +24,6 @@ MIN_SHORTFALL_SHARE = 0.2
 #: A scorer can mistake the colour of a person's skin for a slight fault of these kinds. So they are
 #: named only if they are clear.
 ONLY_IF_CLEAR = ("dark", "bright", "colour_cast")
-#: A face whose margin is below this is so plainly cut that a gate without rules says so too.
-CUT_MARGIN = -0.15
 #: Reasons that another reason makes doubtful or needless. A face that is cut by the picture's edge
 #: looks turned, tilted and covered, and has its missing part filled with black.
 EXPLAINED_BY = {
@@ -57,7 +55,7 @@ def faults_behind(outputs: Mapping[str, float], shortfall: float) -> list[str]:
 
 
 def rejection_reasons(
-    result: Assessment, threshold: float, rule_reasons: Iterable[str], margin: float
+    result: Assessment, threshold: float, rule_reasons: Iterable[str], has_slipped_out: bool
 ) -> tuple[str, ...]:
     """Returns why a photograph is rejected, with what to mend first at the front.
 
@@ -65,13 +63,14 @@ def rejection_reasons(
         result: Its assessment.
         threshold: The score that it needed.
         rule_reasons: The reasons of the rules that it breaks.
-        margin: The room around its face, as in ``Framing``, or NaN if that is unknown.
+        has_slipped_out: Whether its face is plainly out of the frame. That explains a low score,
+            even if there is no rule on it.
     """
     reasons = list(rule_reasons)
     if result.status != "ok":
         reasons += result.reasons  # A picture may be too dark to show its face.
     elif result.score is not None and result.score < threshold:
-        if margin < CUT_MARGIN:
+        if has_slipped_out:
             reasons.append("out_of_frame")
         reasons += faults_behind(result.outputs, threshold - result.score)
     left_out = {each for reason in reasons for each in EXPLAINED_BY.get(reason, ())}

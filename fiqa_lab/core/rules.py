@@ -7,16 +7,14 @@ limits, such as ``{"max_faces": 1, "min_eye_distance": 32}``, and are of two kin
 - A rule on the *framing* needs only the detected face and its ``Scene``.
 - A rule on a *component*, a measure of ISO/IEC 29794-5 such as ``HeadPoseYaw``, has that
   component's name. Its limit is the lowest rating, from 0 to 100, that is accepted.
-
-Points are complex numbers x + iy here, in pixels.
 """
 
-import cmath
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from fiqa_lab.core.detection.face import Face
+from fiqa_lab.core.framing import Framing, Scene
 from fiqa_lab.errors import UserError, unknown_name_error
 
 #: Each rule's limit, by the rule's name.
@@ -77,83 +75,6 @@ RULE_NAMES = (*FRAMING_RULES, *COMPONENT_REASONS)
 BEST_RATING = 100
 IDEAL_HEAD_SIZE = 0.45  # the native value of HeadSize that gets the best rating
 
-# A typical face, in units of the distance from between the eyes to the middle of the mouth.
-FOREHEAD_HEIGHT = 0.7  # above the eyes
-CHIN_DEPTH = 0.62  # below the mouth
-FACE_WIDTH = 1.9
-#: Few faces have their eyes closer together than this, unless the head is turned to the side.
-LEAST_EYE_DISTANCE = 0.75
-
-
-class Scene(NamedTuple):
-    """What the rules need to know of the photograph around a face.
-
-    Attributes:
-        height: The photograph's height in pixels, as a viewer shows it.
-        width: Its width.
-        face_count: How many faces it shows, or ``None`` if no detector has looked.
-    """
-
-    height: int
-    width: int
-    face_count: int | None
-
-
-class Framing(NamedTuple):
-    """How a face lies in its photograph.
-
-    Attributes:
-        faces: How many faces the photograph shows, or NaN if that is unknown.
-        margin: The room between the face's outline and the photograph's nearest edge, as a share of
-            the face's width. It is negative if that edge cuts the face.
-        eye_distance: The distance between the eyes in pixels. For a head that is turned to the
-            side, it is estimated from the face's height.
-        roll: How far the face is from upright, from 0 to 180 degrees.
-    """
-
-    faces: float
-    margin: float
-    eye_distance: float
-    roll: float
-
-    @classmethod
-    def of(cls, face: Face, scene: Scene) -> "Framing":
-        """Measures the framing from a face's five landmarks. Without them, all of it is NaN."""
-        if not face.landmarks.any():
-            return cls(math.nan, math.nan, math.nan, math.nan)
-        eye, other_eye, _, corner, other_corner = (complex(*xy) for xy in face.landmarks.tolist())
-        between_eyes = (eye + other_eye) / 2
-        down = (corner + other_corner) / 2 - between_eyes
-        across = other_eye - eye
-        # A turn to the side tilts the line of the eyes too. But it also shortens that line, which
-        # then counts for less in this sum.
-        roll = math.degrees(cmath.phase(across + down / 1j))
-        return cls(
-            faces=math.nan if scene.face_count is None else scene.face_count,
-            margin=_margin(between_eyes, down, scene) if down else math.nan,
-            eye_distance=max(abs(across), LEAST_EYE_DISTANCE * abs(down)),
-            roll=abs(roll),
-        )
-
-
-def _margin(between_eyes: complex, down: complex, scene: Scene) -> float:
-    """Returns ``Framing.margin``. The face's outline is taken to be an ellipse.
-
-    Args:
-        between_eyes: The point midway between the eyes.
-        down: The step from there to the middle of the mouth.
-        scene: Gives the photograph's size.
-    """
-    height = FOREHEAD_HEIGHT + 1 + CHIN_DEPTH
-    centre = between_eyes + (height / 2 - FOREHEAD_HEIGHT) * down
-    long_axis = height / 2 * down
-    short_axis = FACE_WIDTH / 2 * down * 1j
-    reach_x = math.hypot(long_axis.real, short_axis.real)
-    reach_y = math.hypot(long_axis.imag, short_axis.imag)
-    room_x = min(centre.real, scene.width - centre.real) - reach_x
-    room_y = min(centre.imag, scene.height - centre.imag) - reach_y
-    return min(room_x, room_y) / (FACE_WIDTH * abs(down))
-
 
 def checked_rules(limits: Mapping[str, object]) -> Rules:
     """Returns the rules in their usual order and spelling, without those whose limit is ``None``.
@@ -175,8 +96,9 @@ def checked_rules(limits: Mapping[str, object]) -> Rules:
             continue
         rating = FramingRule("", 0, BEST_RATING, "the lowest rating to accept")
         _, lowest, highest, unit = FRAMING_RULES.get(name, rating)
-        is_number = isinstance(limit, int | float) and not isinstance(limit, bool)
-        if not (is_number and isinstance(limit, int | float) and lowest <= limit <= highest):
+        if isinstance(limit, bool) or not (
+            isinstance(limit, int | float) and lowest <= limit <= highest
+        ):
             raise UserError(
                 f"rules.{name} must be {unit}, from {lowest:,} to {highest:,}, and not {limit}. "
                 "null leaves the rule out."
@@ -193,6 +115,11 @@ def limited_components(rules: Rules) -> list[str]:
 def counts_faces(rules: Rules) -> bool:
     """Returns whether any of the rules is about other people in the photograph."""
     return "max_faces" in rules or "SingleFacePresent" in rules
+
+
+def limits_roll(rules: Rules) -> bool:
+    """Returns whether the rules need ``Scene.roll``, which some detectors take time to measure."""
+    return "max_roll" in rules
 
 
 def broken_rules(

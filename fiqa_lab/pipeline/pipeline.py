@@ -26,6 +26,7 @@ from tqdm import tqdm
 from fiqa_lab.config.options import RuntimeOptions
 from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.detection.face import FaceInPhoto
+from fiqa_lab.core.rules import Rules, limits_roll
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.errors import UserError
 from fiqa_lab.pipeline.disk_array import row_blocks
@@ -127,11 +128,12 @@ class Pipeline:
         fingerprint = aligner.detector.fingerprint
         return self._stage(lambda cache: ExposureStage(detection, cache), "exposure", fingerprint)
 
-    def scenes(self, aligner: Aligner) -> SceneStage:
-        """Asks for each image's size and number of faces, and returns their stage."""
+    def scenes(self, aligner: Aligner, rules: Rules) -> SceneStage:
+        """Asks for each image's number of faces, and for whatever else these rules need."""
         detection = self.detect(aligner)
-        fingerprint = aligner.detector.fingerprint
-        return self._stage(lambda cache: SceneStage(detection, cache), "scenes", fingerprint)
+        with_roll = limits_roll(rules) and aligner.detector.understates_roll
+        inputs = "scenes", aligner.detector.fingerprint, with_roll
+        return self._stage(lambda cache: SceneStage(detection, cache, with_roll), *inputs)
 
     def pixel_hashes(self) -> PixelHashStage:
         """Asks for a hash of each image's decoded pixels, and returns their stage."""

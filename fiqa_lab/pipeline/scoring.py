@@ -23,7 +23,7 @@ from fiqa_lab.core.aligner import Aligner
 from fiqa_lab.core.assessment import Assessment
 from fiqa_lab.core.assessor import BaseAssessor, ScoringStep
 from fiqa_lab.core.detection.face import Face
-from fiqa_lab.core.rules import Scene
+from fiqa_lab.core.framing import Scene
 from fiqa_lab.data.dataset import Dataset
 from fiqa_lab.pipeline.pipeline import Pipeline
 from fiqa_lab.pipeline.scores import Scores
@@ -63,7 +63,7 @@ class ScoringPass:
         new_pipeline = partial(Pipeline, runtime=runtime, without_lightning=without_lightning)
         # A ``thorough`` detector goes on searching after it has found the subject.
         pipeline = new_pipeline(dataset, thorough=every_face, progress=progress)
-        self._scenes = pipeline.scenes(assessor.aligner)
+        self._scenes = pipeline.scenes(assessor.aligner, assessor.rules)
         self.subjects = _FirstFaceResults(assessor, pipeline, assessor.aligner)
         self.detection = self.subjects.detection
         self.photos = self.detection.photos
@@ -131,13 +131,15 @@ class _FirstFaceResults:
         self.components = read_components()
         self.status = self.detection.status()
 
-    def assessment(self, row: int, face_number: int, read_scene: Callable[[], Scene]) -> Assessment:
+    def assessment(
+        self, row: int, face_number: int, read_scene: Callable[[int], Scene]
+    ) -> Assessment:
         """Returns one row's assessment.
 
         Args:
             row: The face's row in this pipeline.
             face_number: 0 for an image's most prominent face.
-            read_scene: Gives the scene of the face's image, if it has a face.
+            read_scene: Gives the scene of a face in that image, by the face's number.
         """
         name = self.pipeline.photos.names[row]
         if self.status[row] != "ok":
@@ -147,7 +149,7 @@ class _FirstFaceResults:
         components = {output: scores.values[row] for output, scores in self.components.items()}
         face = self.detection.faces(row)[0]
         return self.assessor.assessment_from_outputs(
-            name, face, outputs, components, face_number, read_scene()
+            name, face, outputs, components, face_number, read_scene(face_number)
         )
 
 

@@ -33,8 +33,8 @@ from fiqa_lab.core.detection.face import (
     FaceInPhoto,
     usable_faces,
 )
+from fiqa_lab.core.framing import Scene
 from fiqa_lab.core.reasons import REASONS, why_no_face
-from fiqa_lab.core.rules import Scene
 from fiqa_lab.core.seeding import content_hash
 from fiqa_lab.detectors.warp import crop_batch
 from fiqa_lab.errors import UserError, with_names
@@ -234,27 +234,40 @@ def nothing_scored_error(statuses: Iterable[str], notes: Sequence[str] = ()) -> 
 
 
 class SceneStage(Stage):
-    """Notes the size of each image that has a face, and counts its faces."""
+    """Measures what a gate's rules need to know of each image, such as its number of faces.
 
-    def __init__(self, detection: DetectionStage, cache: Cache | None) -> None:
+    Args:
+        detection: The stage that finds the faces.
+        cache: The cache of this computation, if any.
+        with_roll: Whether to measure a face's roll, if its landmarks would understate it.
+    """
+
+    dtype = np.float64
+
+    def __init__(self, detection: DetectionStage, cache: Cache | None, with_roll: bool) -> None:
         super().__init__(detection.photos, cache)
         self.detection = detection
+        self.with_roll = with_roll
 
     def compute(self, batch: PhotoBatch, rows: list[int], device: str) -> ResultsByRow:
-        """Returns each image's height, width and number of faces, which is NaN if it is unknown."""
-        detector = self.detection.detector
-        scenes = {}
-        for row in rows:
-            faces = self.detection.faces(row)
-            if faces:
-                scene = detector.scene_of(batch.photos[row], faces, self.detection.thorough, device)
-                scenes[row] = np.array(scene, float)
-        return scenes
+        """Returns the fields of a ``Scene`` for each face to be scored, with NaN for ``None``."""
+        detection = self.detection
+        scenes_of = partial(
+            detection.detector.scenes_of,
+            thorough=detection.thorough,
+            with_roll=self.with_roll,
+            device=device,
+        )
+        return {
+            row: np.array(scenes_of(batch.photos[row], detection.faces(row)), float)
+            for row in rows
+            if detection.values[row]
+        }
 
-    def scene(self, row: int) -> Scene:
-        """Returns the scene of an image that has a face."""
-        height, width, face_count = self[row]
-        return Scene(int(height), int(width), None if np.isnan(face_count) else int(face_count))
+    def scene(self, row: int, face_number: int = 0) -> Scene:
+        """Returns the scene of one of an image's faces."""
+        height, width, count, roll = self[row].reshape(-1, len(Scene._fields))[face_number].tolist()
+        return Scene(int(height), int(width), None if np.isnan(count) else int(count), roll)
 
 
 class ExposureStage(Stage):

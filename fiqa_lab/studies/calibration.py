@@ -233,13 +233,14 @@ class Calibrator:
         """Returns the figures with which new images are to be compared."""
         samples = self.population.samples
         counted = self.population.counted
+        accepted = self.eligible[counted] >= threshold
         if samples.has_identities or samples.pairs is not None:
             person = np.unique(self.population.person[counted], return_inverse=True)[1]
-            size = effective_size(self.scores, threshold, [person])
+            size = effective_size(self.scores, threshold, [person], accepted=accepted)
         else:
             guesses = likely_people(samples.images["image"][counted])
-            size = effective_size(self.scores, threshold, guesses, float(np.nanvar(self.scores)))
-        accepted = self.eligible[counted] >= threshold
+            variance = float(np.nanvar(self.scores))
+            size = effective_size(self.scores, threshold, guesses, variance, accepted)
         return Baseline(
             rejected=float(np.mean(~accepted)),
             failed=float(np.isnan(self.scores).mean()),

@@ -50,7 +50,7 @@ class RuleCheck(NamedTuple):
     def request(self, pipeline: Pipeline, aligner: Aligner) -> Callable[[], RuleBreaks]:
         """Asks a pipeline for what the rules need, and returns a function to call after its run."""
         detection = pipeline.detect(aligner)
-        scenes = pipeline.scenes(aligner)
+        scenes = pipeline.scenes(aligner, self.rules)
         outputs = self.components.output_names if self.components else ()
         read_components = pipeline.score(self.components, aligner) if self.components else dict
 

@@ -10,20 +10,21 @@ be exported in a *bundle*: a zip file of networks (in ONNX) and settings, which 
 
 import copy
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import cv2
 import numpy as np
 
-from fiqa_lab.core.detection.face import Face, usable_faces
+from fiqa_lab.core.detection.face import MAX_FACES, Face, usable_faces
 from fiqa_lab.core.detection.others import OtherFaceSearch
 from fiqa_lab.core.detection.poor_light import PoorLightSearch
+from fiqa_lab.core.detection.roll import roll_in_close_ups
 from fiqa_lab.core.detection.search import FaceSearch, first_detections
+from fiqa_lab.core.framing import Scene
 from fiqa_lab.core.graph import ArrayNetwork
 from fiqa_lab.core.media.photo import Photo
 from fiqa_lab.core.provenance.fingerprint import Fingerprint
-from fiqa_lab.core.rules import Scene
 from fiqa_lab.errors import UserError
 
 #: A detector's networks and its settings, as two dictionaries of arguments for its constructor.
@@ -80,6 +81,7 @@ class Detector:
         min_glanced_face: The size of the smallest face that the first scan shows, in its pixels.
             It is 0 if that scan shows all the faces that are counted. A subclass with a larger
             value supplies ``scan_beside``.
+        understates_roll: Whether its landmarks show a tilted face as more upright than it is.
     """
 
     name: str
@@ -97,6 +99,7 @@ class Detector:
     scans_are_quicker: bool
     hint_confidence = 0.0
     min_glanced_face = 0.0
+    understates_roll = False
 
     def __init__(self, threshold: float = 0, max_side: int = 640) -> None:
         self.threshold = threshold
@@ -172,23 +175,37 @@ class Detector:
         """Returns the search that this detector's settings ask for, on one photograph or frame."""
         return (PoorLightSearch if self.poor_light else FaceSearch)(self, photo, device)
 
-    def scene_of(
-        self, image: np.ndarray | Photo, faces: Sequence[Face], thorough: bool, device: str = "cpu"
-    ) -> Scene:
-        """Returns an image's size, and how many faces it shows.
+    def scenes_of(
+        self,
+        image: np.ndarray | Photo,
+        faces: Sequence[Face],
+        thorough: bool,
+        with_roll: bool = False,
+        device: str = "cpu",
+    ) -> list[Scene]:
+        """Returns what a gate's rules need to know, for each face that is to be scored.
 
         Args:
             image: The photograph.
             faces: What a call found in it, which is at least one face.
-            thorough: Whether that call sought every face. If not, ``others`` counts them.
+            thorough: Whether that call sought every face. If not, only the first is to be scored,
+                and the module ``others`` counts the faces.
+            with_roll: Whether to measure each face's roll, if its landmarks would understate it.
             device: A PyTorch device's name.
         """
-        height, width = image.shape[:2]
-        if not self.looks_for_faces:
-            return Scene(height, width, None)
-        if thorough:
-            return Scene(height, width, len(faces))
-        return Scene(height, width, OtherFaceSearch(self, Photo.of(image), device).count(faces))
+        photo = Photo.of(image)
+        height, width = photo.shape[:2]
+        face_count = None
+        if self.looks_for_faces:
+            face_count = (
+                len(faces) if thorough else OtherFaceSearch(self, photo, device).count(faces)
+            )
+        scene = Scene(height, width, face_count)
+        scored = faces if thorough else faces[:1]
+        if not (with_roll and self.understates_roll) or len(scored) > MAX_FACES:
+            return [scene] * len(scored)
+        find = partial(self.find, device=device)
+        return [scene._replace(roll=roll_in_close_ups(find, photo, face)) for face in scored]
 
     def count_with(self, image: np.ndarray | Photo, face: Face) -> int:
         """Returns how many faces an image shows, one of which was detected elsewhere."""

@@ -14,6 +14,7 @@ so its box is the whole image and its landmarks are all 0.
 Positions are those in the photograph as a viewer shows it, so after any EXIF rotation.
 """
 
+import cmath
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,6 +66,15 @@ class Face:
     def landmarks(self) -> np.ndarray:
         """Returns x and y of the eyes, the nose and the mouth's corners, ``[5, 2]``."""
         return self.row[5:].reshape(5, 2)
+
+    @property
+    def roll(self) -> float:
+        """Returns how far the landmarks are turned clockwise from upright, in degrees."""
+        eye, other_eye, _, corner, other_corner = (complex(*xy) for xy in self.landmarks.tolist())
+        down = (corner + other_corner - eye - other_eye) / 2
+        # Turning the head to the side tilts the line of the eyes too. But it also shortens that
+        # line, which then counts for less in this sum.
+        return math.degrees(cmath.phase(other_eye - eye + down / 1j))
 
     @property
     def quarter_turns(self) -> int:

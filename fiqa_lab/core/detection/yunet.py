@@ -47,6 +47,7 @@ class YuNet(OneStageDetector):
     scan_zoom = 2 / 3
     scans_are_quicker = False
     hint_confidence = 0.45
+    understates_roll = True
 
     def __init__(
         self, network: ArrayNetwork, threshold: float, max_side: int = 640, quick: bool = False
