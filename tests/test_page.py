@@ -539,6 +539,7 @@ def test_the_manuals_example_gets_the_photograph_and_the_retake(page, serve, ser
     press(frame, "start_camera")
     enrol = page.get_by_role("button", name="Enrol")
     expect(enrol).to_be_enabled()
+    expect(frame.get_by_text(WORDS["privacy"])).to_be_hidden()
     in_form = base64.b64decode(page.evaluate("asBase64(document.forms[0].photograph.files[0])"))
     assert in_form in service.uploads and page.evaluate("events[0].assessment.accept")
     service.reply = lambda upload: answer()

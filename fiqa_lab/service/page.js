@@ -218,7 +218,7 @@ async function useFile(file) {
   }
 }
 
-/** Sends a chosen file, shrunk if need be, and returns the picture that was sent with its answer. */
+/** Sends a chosen file, shrunk if need be, and returns the picture sent with its answer. */
 async function assessFile(chosen, signal) {
   const sender = new Sender(signal, (sentence) => view.showMessage({ sentences: [sentence] }));
   const send = (wishedBytes) =>
@@ -234,7 +234,7 @@ async function assessFile(chosen, signal) {
   return second.picture.width > first.picture.width ? second : first;
 }
 
-// A file can come from the file chooser, a phone's camera app, the clipboard, or a drop on the page.
+// A file can come from the file chooser, a phone's camera app, the clipboard, or a drop.
 element("choose").onclick = () => element("file").click();
 for (const input of [element("file"), element("capture")]) {
   input.onchange = () => {

@@ -4,7 +4,7 @@ import { showMessage } from "./page_view.js";
 
 const READING_TIME = 2000; // milliseconds for which a sentence stays, at least
 const MEMORY = 2000; // milliseconds before the latest suggestion, in which others still count
-const LEAD = 2; // a sentence replaces the shown one once it is suggested over this many times as often
+const LEAD = 2; // to replace the shown sentence, another must come over this many times as often
 
 /** Shows one sentence at a time: the one that the recent answers mostly ask for. */
 export class Guide {

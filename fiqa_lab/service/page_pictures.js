@@ -105,8 +105,8 @@ function drawn(source, width, height) {
 }
 
 /**
- * Returns an image or a video's frame as a JPEG picture of at most `maxBytes`. It keeps as many
- * pixels as will fit, since the service's rules judge the size of the face in what is sent.
+ * Returns an image or a video's frame as a JPEG picture of at most `maxBytes`. It gives up some
+ * quality before any pixels, since the service's rules judge the size of the face in what is sent.
  */
 async function jpegPicture(source, sourceWidth, sourceHeight, maxBytes) {
   const whole = drawn(source, sourceWidth, sourceHeight); // a copy, as a video moves on meanwhile
