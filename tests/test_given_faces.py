@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import cv2
@@ -39,7 +40,7 @@ def points(detected):
 def test_our_own_detection_gives_our_own_result(assessor, portraits, detected, points):
     fields = {"kps": points, "bbox": detected.box, "det_score": detected.confidence}
     for face in (fields, SimpleNamespace(**fields)):
-        assert assessor.assess(portraits[0], face=face) == detected
+        assert assessor.assess(portraits[0], face=face) == replace(detected, face_count=None)
     for face in (points, points.tolist(), detected.landmarks, points.astype(object)):
         result = assessor.assess(portraits[0][..., ::-1], order="bgr", face=face)
         assert (result.score, result.landmarks) == (detected.score, detected.landmarks)

@@ -12,7 +12,7 @@ export const RULES = {
     !(roll <= limit) && (isSideways ? "sideways" : "tilted"),
 };
 const CLEAR_COST = 0.5;
-const ONLY_IF_CLEAR = ["dark", "bright", "colour_cast"];
+const ONLY_IF_CLEAR = ["dark", "bright", "colour_cast", "no_colour", "filter"];
 const EXPLAINS = {
   out_of_frame: ["pose", "tilted", "occlusion", "uneven_light", "dark"],
   too_far: ["low_resolution", "blur", "compression"],

@@ -38,7 +38,10 @@ WRONG_CALIBRATION_ADVICE = (
 
 
 def threshold_in_service(
-    builder: Builder, combinations: list[Combination], options: EvalOptions, has_templates: bool
+    builder: Builder,
+    combinations: list[Combination],
+    options: EvalOptions,
+    has_templates: bool = False,
 ) -> tuple[CalibratedScorer | None, list[str]]:
     """Returns the threshold to audit with its scorer, if there is one, and notes for the reader.
 

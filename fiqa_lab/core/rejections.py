@@ -21,9 +21,9 @@ STATUS_REASONS = {
 #: A slight fault is named only if it costs this much, and makes up this share of the shortfall.
 MIN_SLIGHT_COST = 0.1
 MIN_SHORTFALL_SHARE = 0.2
-#: A scorer can mistake the colour of a person's skin for a slight fault of these kinds. So they are
-#: named only if they are clear.
-ONLY_IF_CLEAR = ("dark", "bright", "colour_cast")
+#: These are named only if they are clear. A scorer can mistake the colour of a person's skin for a
+#: slight fault of the light, and any soft or pale picture for an edited one.
+ONLY_IF_CLEAR = ("dark", "bright", "colour_cast", "no_colour", "filter")
 #: Reasons that another reason makes doubtful or needless. A face that is cut by the picture's edge
 #: looks turned, tilted and covered, and has its missing part filled with black.
 EXPLAINED_BY = {
