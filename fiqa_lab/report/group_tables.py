@@ -193,7 +193,10 @@ def reasons_table(system: SystemResults, attribute: str) -> Iterator[DisplayTabl
         )
     note = f"The faults are as {rows['reasons_by'].iloc[0]} estimates them."
     if "rules" in system.results.about:
-        note += " An image that breaks one of the gate's rules counts under that rule."
+        note = (
+            "An image that breaks one of the gate's rules counts under that rule. Any other faults "
+            f"are as {rows['reasons_by'].iloc[0]} estimates them."
+        )
     if system.results.about.get("reasons_are_unverified"):
         note = "The faults are as the gate's log names them. They were not checked."
     if attribute != "all":

@@ -19,10 +19,17 @@ CLOSE_UP_SIDE = 96  # pixels
 CLOSE_UP_FACE = 56  # pixels; the face's size in a close-up
 #: A close-up whose confidence is lower by this much has its weight divided by e.
 CONFIDENCE_SCALE = 0.01
+#: A confident detection whose landmarks show less roll than this, in degrees, needs no close-ups.
+PLAINLY_UPRIGHT = 5
 
 
-def roll_in_close_ups(find: FindFaces, photo: Photo, face: Face) -> float:
-    """Returns a face's clockwise roll in degrees, or NaN if no close-up shows a face."""
+def roll_in_close_ups(find: FindFaces, photo: Photo, face: Face, high_confidence: float) -> float:
+    """Returns a face's clockwise roll in degrees, or NaN if its landmarks are to be believed.
+
+    They are if the face is plainly upright and has ``high_confidence``, or no close-up shows it.
+    """
+    if face.confidence >= high_confidence and abs(face.roll) < PLAINLY_UPRIGHT:
+        return math.nan
     centre = (face.box[:2] + face.box[2:]) / 2
     scale = CLOSE_UP_FACE / math.sqrt(np.prod(face.box[2:] - face.box[:2]))
     reach = CLOSE_UP_SIDE / math.sqrt(2) / scale  # to a corner, so that any turn has its pixels
