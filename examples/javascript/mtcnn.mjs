@@ -2,7 +2,7 @@
 
 import { area, boxAround, centre, intersection, overSmaller, sides, suppress } from "./boxes.mjs";
 import { runOnPlanes } from "./network.mjs";
-import { cutOut, resizeRoughly, valueAt } from "./pixels.mjs";
+import { clamp, cutOut, resizeRoughly, valueAt } from "./pixels.mjs";
 
 const FIVE = [0, 1, 2, 3, 4];
 const RUN = { step: 0.709, least: 0.6, limits: [0.7, 0.7], resized: averaged };
@@ -19,10 +19,12 @@ export async function mtcnn(image, { propose, refine, output }, settings) {
   faces = suppress(await rated(image, faces, refine, 24, effort), effort.limits[1]);
   faces = faces.map((face) => squared(corrected(face, 1)));
   faces = (await rated(image, faces, output, 48, effort)).map((face) => {
-    const [width, height] = sides(face.box, 1);
+    const inside = face.box.map((value, i) => clamp(value, 1, i % 2 ? image.height : image.width));
+    const seen = settings.quick ? inside : face.box;
+    const [width, height] = sides(seen, 1);
     const landmarks = FIVE.map((n) => [
-      face.box[0] - 1 + face.values[5 + n] * width,
-      face.box[1] - 1 + face.values[10 + n] * height,
+      seen[0] - 1 + face.values[5 + n] * width,
+      seen[1] - 1 + face.values[10 + n] * height,
     ]);
     return { ...corrected(face, 1), landmarks };
   });
