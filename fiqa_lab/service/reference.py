@@ -37,6 +37,7 @@ const body = canvas.toDataURL("image/jpeg", 0.95);
 const response = await fetch("ADDRESS/assess", { method: "POST", body });
 const { accept, advice } = await response.json();""",
 }
+ABOUT_ADDRESS = "Replace ADDRESS with that of this service, such as http://127.0.0.1:8000."
 EXAMPLE_THRESHOLD = -1.2
 
 
@@ -57,7 +58,7 @@ def reference_page(openapi: dict[str, Any], advice: Mapping[str, str]) -> str:
     """
     about_answers = "Their numbers are made up, and the assessments are shortened."
     sections = [
-        _examples_section("Example requests", "ADDRESS is this service's.", EXAMPLE_REQUESTS),
+        _examples_section("Example requests", ABOUT_ADDRESS, EXAMPLE_REQUESTS),
         _examples_section("Example answers", about_answers, _example_answers(advice)),
     ]
     for path, operations in openapi["paths"].items():
