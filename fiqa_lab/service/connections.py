@@ -6,6 +6,7 @@ if too many are open, each new one takes the place of the one that has been sile
 """
 
 import asyncio
+import itertools
 import socket
 import sys
 import time
@@ -19,8 +20,8 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 #: The most connections that are open at once, if the system allows that many.
 MAX_CONNECTIONS = 1000
-#: How many file descriptors are left for everything but connections.
-SPARE_DESCRIPTORS = 32
+#: How many file descriptors are left for files, and for connections that are being closed.
+SPARE_DESCRIPTORS = 64
 #: How many seconds a client has for the TLS handshake, and then for each request's headers.
 IDLE_SECONDS = 10
 #: How many seconds a client has to fetch an answer that has been written.
@@ -29,6 +30,7 @@ SWEEP_SECONDS = 1  # how often idle connections are sought
 RETRY_SECONDS = 0.1  # the pause after the system has failed to accept a connection
 SHUTDOWN_SECONDS = 10  # how long requests in progress may take to finish after Ctrl-C
 BACKLOG = 4096  # how many connections may wait to be accepted
+ACCEPTS_AT_ONCE = 8  # how many are accepted before the open ones have their turn
 READ_BYTES = 1 << 16  # the most that one read takes; every connection may hold a few such
 
 
@@ -119,7 +121,7 @@ class GuardedServer(uvicorn.Server):
     async def _accept(self) -> None:
         self._listener.listen(BACKLOG)
         self._listener.setblocking(False)
-        while True:
+        for number in itertools.count(1):
             try:
                 client, _ = await asyncio.get_running_loop().sock_accept(self._listener)
             except ConnectionError:  # the client has left already
@@ -132,7 +134,8 @@ class GuardedServer(uvicorn.Server):
             connection = _Connection(self)
             task = asyncio.create_task(self._hold_open(connection, client))
             self.open_connections[connection] = task
-            await asyncio.sleep(0)  # lets the task begin, and the others have their turn
+            if number % ACCEPTS_AT_ONCE == 0:
+                await asyncio.sleep(0)
 
     async def _hold_open(self, connection: _Connection, client: socket.socket) -> None:
         """Makes a socket into a connection, and returns once that is closed."""
@@ -145,7 +148,7 @@ class GuardedServer(uvicorn.Server):
                     transport.max_size = READ_BYTES
                 await connection.closed.wait()
         finally:
-            del self.open_connections[connection]
+            self.open_connections.pop(connection, None)
             if connection.transport:
                 connection.transport.abort()
 
@@ -154,7 +157,7 @@ class GuardedServer(uvicorn.Server):
         for connection, task in self.open_connections.items():
             if not connection.is_owed_an_answer():
                 task.cancel()
-                await asyncio.wait([task])
+                del self.open_connections[connection]
                 return
         await asyncio.sleep(RETRY_SECONDS)
 
