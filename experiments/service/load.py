@@ -74,7 +74,7 @@ def run_client(send: Send, images: Sequence[bytes], deadline: float) -> list[tup
 
 def measure_round(case: LoadCase, images: Sequence[bytes]) -> LoadFigures:
     """Runs a case's clients for one round, each in its own thread and with its own images."""
-    shares = [images[number :: case.clients] for number in range(case.clients)]
+    shares = [images[number :: case.clients] or images for number in range(case.clients)]
     deadline = time.perf_counter() + SECONDS_PER_ROUND
     with ThreadPoolExecutor(case.clients) as pool:
         answers = list(pool.map(partial(run_client, case.send, deadline=deadline), shares))
