@@ -32,7 +32,6 @@ PAGE = Path(__file__).parents[2] / "docs/scale.md"
 JOBS = {
     "10,000 calls of one `Assessor`, on LFW's JPEG files": ("assess", 10_000),
     "`score` with Swift, on 10,000 cropped faces": ("score", 10_000),
-    "`score` with Swift, on 100,000 cropped faces": ("score", 100_000),
     "A study's tables, for all pairs of 20,000 simulated embeddings": ("all", 20_000),
     "A study's tables, for a list of 15 million pairs of those embeddings": ("listed", 15_000_000),
 }
