@@ -201,21 +201,21 @@ def test_a_threshold_from_decisions_is_a_short_number(rejected, accepted, expect
 
 
 def test_a_reason_keeps_its_name_only_if_three_people_have_it():
-    texts = ["Ticket for Jane Doe; blur"] * 3 + ["code 17"] * 3 + ["Eyes closed"] * 3 + [""]
+    texts = ["Ticket for Jane Doe; blur"] * 3 + ["code 17"] * 3 + ["Eyes covered"] * 3 + [""]
     table = pd.DataFrame({"image": list("abcdefghij"), "score": range(10), "reason": texts})
     people = list("jjjklmnopq")
 
     def names(table, *words):
         return list(prepared(table, *words)[0].log.reasons[::3])
 
-    expected = ["other_faults;blur", "code_17", "eyes_closed", ""]
+    expected = ["other_faults;blur", "code_17", "eyes_covered", ""]
     assert names(table.assign(user=people)) == expected
     assert names(table.assign(user=["", "", "", *people[3:]])) == expected
     table[["image"]].assign(identity=people).to_csv("labels.csv", index=False)
     assert names(table, "dataset.attributes=labels.csv") == expected
     assert names(table.assign(user=list("jjjklmnnoq")))[2] == "other_faults"
     # Without people, any three rows may be one person's.
-    assert names(table) == ["other_faults;blur", "other_faults", "eyes_closed", ""]
+    assert names(table) == ["other_faults;blur", "other_faults", "eyes_covered", ""]
     assert "With a column identity" in prepared(table)[2]
 
 

@@ -14,7 +14,7 @@ export function rollOf([eye, otherEye, , corner, otherCorner]) {
 /** Returns the roll that YuNet shows in three turned close-ups of a face. */
 export async function rollInCloseUps(photo, face, networks, settings) {
   const ofLandmarks = rollOf(face.landmarks);
-  if (face.confidence >= 0.915 && Math.abs(ofLandmarks) < 5) return ofLandmarks;
+  if (face.confidence >= 0.92 && Math.abs(ofLandmarks) < 5) return ofLandmarks;
   const scale = 56 / size(face.box);
   const side = (96 * Math.SQRT2) / scale;
   const around = boxAround(centre(face.box), side, side).map(Math.floor);

@@ -184,17 +184,15 @@ class Calibration:
             result: The result, with the reasons that it would have without a calibration.
             scene: The photograph around the face. It may be left out only if there is no face.
         """
+        assert scene or not result.box
         broken = {}
-        has_slipped_out = False
-        if result.box:
-            assert scene
-            face = result.as_face()
-            broken = broken_rules(self.rules, face, scene, result.components)
-            has_slipped_out = Framing.of(face, scene).has_slipped_out
+        if self.rules and scene:
+            broken = broken_rules(self.rules, result.as_face(), scene, result.components)
         score = result.score
         accept = score is not None and score >= self.threshold and not broken
         reasons: tuple[str, ...] = ()
         if not accept:
+            has_slipped_out = bool(scene and Framing.of(result.as_face(), scene).has_slipped_out)
             reasons = rejection_reasons(result, self.threshold, broken.values(), has_slipped_out)
         lowest, *_, highest = self.reference["quantiles"]
         return replace(

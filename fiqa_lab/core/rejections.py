@@ -1,7 +1,7 @@
 """Chooses the reasons that a gate gives for a rejection, so that there is always at least one.
 
-A *cost* is the scorer's estimate of how much one fault, such as blur, lowers a face's score. The
-*shortfall* is how far that score lies below the gate's threshold.
+A *cost* is the scorer's estimate of how serious one fault is, such as blur, roughly in the unit of
+its score. The *shortfall* is how far a face's score lies below the gate's threshold.
 """
 
 from collections.abc import Iterable, Mapping

@@ -205,8 +205,7 @@ class Detector:
         if not (with_roll and self.understates_roll) or len(scored) > MAX_FACES:
             return [scene] * len(scored)
         find = partial(self.find, device=device)
-        rolls = [roll_in_close_ups(find, photo, face, self.high_confidence) for face in scored]
-        return [scene._replace(roll=roll) for roll in rolls]
+        return [scene._replace(roll=roll_in_close_ups(find, photo, face)) for face in scored]
 
     def count_with(self, image: np.ndarray | Photo, face: Face) -> int:
         """Returns how many faces an image shows, one of which was detected elsewhere."""

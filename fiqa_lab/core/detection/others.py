@@ -65,7 +65,8 @@ class OtherFaceSearch(Shortcuts):
         quarter_turns = subject.seen_in.quarter_turns
         glance = glance_input(self.detector, self.photo, quarter_turns)
         rows = None if quarter_turns else self.photo.glances.get(self.detector)
-        hints = self.scan(glance) if rows is None else ranked_candidates(rows, glance)
+        # The hints need no prominence here, and working it out takes time.
+        hints = self.scan(glance) if rows is None else [Candidate(row, glance, 0) for row in rows]
         smallest = max(least_size, SMALLEST_SHARE * self.short_side)
         if smallest * glance.scale >= self.detector.min_glanced_face:
             return hints

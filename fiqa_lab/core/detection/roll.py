@@ -19,16 +19,17 @@ CLOSE_UP_SIDE = 96  # pixels
 CLOSE_UP_FACE = 56  # pixels; the face's size in a close-up
 #: A close-up whose confidence is lower by this much has its weight divided by e.
 CONFIDENCE_SCALE = 0.01
-#: A confident detection whose landmarks show less roll than this, in degrees, needs no close-ups.
-PLAINLY_UPRIGHT = 5
+# A face is plainly upright if it has this confidence, and its landmarks show less than this roll.
+UPRIGHT_CONFIDENCE = 0.92
+UPRIGHT_ROLL = 5  # degrees
 
 
-def roll_in_close_ups(find: FindFaces, photo: Photo, face: Face, high_confidence: float) -> float:
+def roll_in_close_ups(find: FindFaces, photo: Photo, face: Face) -> float:
     """Returns a face's clockwise roll in degrees, or NaN if its landmarks are to be believed.
 
-    They are if the face is plainly upright and has ``high_confidence``, or no close-up shows it.
+    They are if the face is plainly upright, or if no close-up shows it.
     """
-    if face.confidence >= high_confidence and abs(face.roll) < PLAINLY_UPRIGHT:
+    if face.confidence >= UPRIGHT_CONFIDENCE and abs(face.roll) < UPRIGHT_ROLL:
         return math.nan
     centre = (face.box[:2] + face.box[2:]) / 2
     scale = CLOSE_UP_FACE / math.sqrt(np.prod(face.box[2:] - face.box[:2]))
