@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +70,8 @@ def test_a_glance_hides_no_neighbour(quick_and_full, portraits):
     quick, full = quick_and_full
     photo = scene((640, 480), (portraits[1], 320, 240, 190), (portraits[0], 580, 70, 42))
     everyone = quick.assess_all(photo)
-    assert len(everyone) == 2 and everyone[0] == quick.assess(photo)
+    # The neighbour is under a third as large, so only the search for every face must count it.
+    assert len(everyone) == 2 and everyone[0] == replace(quick.assess(photo), face_count=2)
     assert everyone[1].box == full.assess_all(photo)[1].box
 
     name = quick.aligner.name
