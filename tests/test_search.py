@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -65,7 +66,7 @@ def test_each_face_is_found_once_whatever_its_size(assessor, portraits):
     photo = jpeg(scene((4000, 3000), *((portraits[1], *place) for place in places)))
     subject = assessor.assess(photo)
     everyone = assessor.assess_all(photo)
-    assert len(everyone) == 3 and everyone[0] == subject
+    assert len(everyone) == 3 and everyone[0] == replace(subject, face_count=3)
     for x, y, width in places:
         assert min(np.abs(centre(found) - (x, y)).max() for found in everyone) < width / 3
     assert np.abs(centre(subject) - places[0][:2]).max() < 400

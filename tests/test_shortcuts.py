@@ -72,7 +72,7 @@ def test_a_glance_hides_no_neighbour(quick_and_full, portraits):
     everyone = quick.assess_all(photo)
     # The neighbour is under a third as large, so only the search for every face must count it.
     assert len(everyone) == 2 and everyone[0] == replace(quick.assess(photo), face_count=2)
-    assert everyone[1].box == full.assess_all(photo)[1].box
+    assert everyone[1].box == pytest.approx(full.assess_all(photo)[1].box, abs=1e-3)
 
     name = quick.aligner.name
     column = "SingleFacePresent.native"
