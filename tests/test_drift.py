@@ -150,14 +150,15 @@ def test_each_kind_of_change_is_named_with_its_true_figures(rng):
     before, paths = simulated(rng, 800)
     calibration = calibrated(before, paths)
     lower, _ = simulated(rng, 800, mean=-0.7)
-    _, text = compare(calibration, results(lower, paths, reasons=("low_resolution", "blur")))
+    costs = {"cost_low_resolution": 2.0, "cost_blur": 1.0}
+    _, text = compare(calibration, results(lower, paths, outputs=costs))
     assert f"rejected rose from 10.0% to {np.mean(lower < calibration.threshold):.1%}" in text
     assert f"median score fell from {np.median(before):.2f} to {np.median(lower):.2f}" in text
     assert (
         "wrong with the rejected images: low resolution (100% of them)." in text
         and "vary" not in text
     )
-    _, text = compare(calibration, results(before + 0.7, paths, reasons=("blur",)))
+    _, text = compare(calibration, results(before + 0.7, paths, outputs=costs))
     assert "rejected fell" in text and "score rose" in text and "wrong with" not in text
     _, text = compare(calibration, results(before * 1.6, paths))
     assert "vary more" in text and "median" not in text
