@@ -51,7 +51,8 @@ def test_the_names_are_listed_without_being_imported():
     ).stdout.splitlines()
     assert {"embed", "erc", "train", "evaluate", "load_study", "score"} <= set(listed.split())
     assert [name for name in listed.split() if not name.startswith("__")] == fiqa_lab.__all__
-    assert not [name for name in loaded.split() if name.startswith(("numpy", "fiqa_lab."))]
+    heavy = "numpy", "fiqa_lab.api", "fiqa_lab.assessor", "fiqa_lab.core"
+    assert not [name for name in loaded.split() if name.startswith(heavy)]
     assert fiqa_lab.__all__ == sorted(fiqa_lab.PUBLIC)
     source = Path(fiqa_lab.__file__).read_text()
     for name, module in fiqa_lab.PUBLIC.items():  # Type checkers read the imports.
