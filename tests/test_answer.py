@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from fiqa_lab.core.advice import RULE_ADVICE
 from fiqa_lab.core.reasons import REASONS
 from fiqa_lab.report.faces import REASON_WORDS
 from fiqa_lab.report.phrases import Command
@@ -274,4 +275,5 @@ def test_answers_agree_with_their_tables_and_with_themselves():
 
 
 def test_every_reason_has_its_words():
-    assert set(FAULT_NAMES) == set(REASON_WORDS) == set(REASONS)
+    assert set(REASON_WORDS) == set(REASONS)
+    assert set(FAULT_NAMES) == {*REASONS, *RULE_ADVICE}

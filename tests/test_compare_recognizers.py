@@ -49,7 +49,7 @@ def test_real_scorers_in_every_output(run, monkeypatch, tmp_path):
     printed, rows = rows_of(run, "input=s", "names.mobilefacenet=MFN", "names.tiny=Tiny")
     assert rows == {
         "norm": ("reads Tiny", True),
-        "swift": ("trained with edgeface and MFN", False),
+        "swift": ("trained with edgeface, MFN and the scorer lightqnet", False),
         "swift_v1": ("trained with MFN", False),
         "diffiqa_r": ("trained with Tiny", True),  # "checkpoint" has the same weights
         "random": ("", False),

@@ -37,9 +37,9 @@ def gpu_sessions(monkeypatch):
         def get_providers(self):
             return [CUDA_PROVIDER, CPU_PROVIDER] if self in opened else [CPU_PROVIDER]
 
-        def run(self, names, inputs):
+        def run(self, names, inputs, options=None):
             self.shapes += [x.shape for x in inputs.values()]
-            return super().run(names, inputs)
+            return super().run(names, inputs, options)
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA_PROVIDER])
