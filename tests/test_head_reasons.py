@@ -56,6 +56,6 @@ def test_each_cost_keeps_its_name_in_the_scorer_the_cache_and_the_bundle(run):
     for source in (words, words, ["mine.zip"]):  # The second comes from the cached graph.
         result = Assessor.load(*source).assess(demo.portraits()[0])
         assert result.reasons == ("uneven_light", "filter", "pose")
-        assert "shadow" in result.advice[0]
+        assert "evenly lit" in result.advice[0]
         assert list(result.outputs) == [f"cost_{reason}" for reason in costs]
         np.testing.assert_allclose(list(result.outputs.values()), list(costs.values()), rtol=1e-5)

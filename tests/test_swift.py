@@ -267,7 +267,7 @@ def test_a_calibration_of_the_first_swift_finds_its_weights(named, people):
     path = Path(__file__).parent / "formats/1/swift_calibration.json"
     stored = json.loads(path.read_text())
     table = fiqa_lab.score(people, calibration=path, **named)
-    assert set(table["scorer"]) == {"swift_v1"} and set(table["reasons"]) == {""}
+    assert set(table["scorer"]) == {"swift_v1"} and set(table["reasons"]) == {"", "low_quality"}
     # These are the very images that release 0.2.0 calibrated on.
     assert list(table["score"].quantile([0, 0.5, 1])) == pytest.approx(
         stored["reference"]["quantiles"][::100], abs=0.05
