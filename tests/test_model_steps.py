@@ -25,7 +25,7 @@ PRESETS = [
 #: How far a loss may lie from the CPU's in 32 bits, as a share of it.
 LOSS_TOLERANCE = 0.05
 #: The least cosine between a gradient and the CPU's in 32 bits. With four faces in a batch, batch
-#: norm magnifies the rounding of ``bf16-mixed``, and the deepest network of random weights gets 0.85.
+#: norm magnifies the rounding of ``bf16-mixed``, and the deepest untrained network gets 0.85.
 LEAST_COSINE = 0.8
 
 
