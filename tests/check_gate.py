@@ -54,9 +54,13 @@ def check(*extras):
 
     gate = Assessor.load("gate.zip")
     with open("scores.csv") as table:
-        expected = [row["accept"] == "True" for row in csv.DictReader(table)]
-    found = [result.accept for result in gate.stream("photos")]
-    assert found == expected and len(set(found)) == 2, (found, expected)
+        rows = list(csv.DictReader(table))
+    results = list(gate.stream("photos"))
+    assert {result.accept for result in results} == {True, False}
+    for result, row in zip(results, rows, strict=True):
+        # The threshold is one photograph's own score, whose last digits vary with the libraries.
+        is_at_threshold = abs(float(row["score"] or "inf") - gate.calibration.threshold) < 1e-4
+        assert is_at_threshold or result.accept == (row["accept"] == "True"), (result, row)
 
     try:
         assert gate.assess("portrait.mp4").status == "ok"
