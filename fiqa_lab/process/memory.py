@@ -8,6 +8,7 @@ import ctypes
 import gc
 import platform
 import sys
+from functools import cache
 
 MEBIBYTE = 1 << 20
 #: Codes for the first argument of glibc's ``mallopt(setting, value)``. They are not sizes.
@@ -46,9 +47,15 @@ def release_freed_memory() -> None:
     gc.collect()
     if "pyarrow" in sys.modules:  # It holds pandas's text, and has an allocator of its own.
         sys.modules["pyarrow"].default_memory_pool().release_unused()
+    trim_allocator()
+
+
+def trim_allocator() -> None:
+    """Returns the allocator's freed memory to the system. It would keep some for each thread."""
     if _has_glibc():
         ctypes.CDLL(None).malloc_trim(0)
 
 
+@cache
 def _has_glibc() -> bool:
     return platform.libc_ver()[0] == "glibc"

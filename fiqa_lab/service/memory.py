@@ -4,12 +4,12 @@ Decoding or searching a large photograph takes hundreds of megabytes for a momen
 waits until it fits beside the other images. A step that can never fit runs when no other does.
 """
 
-import ctypes
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+from fiqa_lab.process.memory import trim_allocator
 
 #: How often a step that waits for memory asks whether it is still wanted, in seconds.
 CHECK_IN_SECONDS = 0.05
@@ -55,7 +55,7 @@ class MemoryBudget:
         try:
             yield
         finally:
-            _return_freed_memory()
+            trim_allocator()
             with self._changed:
                 account.step_bytes = 0
                 account.kept_bytes += kept_bytes
@@ -65,7 +65,7 @@ class MemoryBudget:
         """Frees all that an image has kept, once it is finished or stopped."""
         with self._changed:
             if self._accounts.pop(owner, None):
-                _return_freed_memory()
+                trim_allocator()
                 self._changed.notify_all()
 
     def _may_begin(self, account: _Account, peak_bytes: int) -> bool:
@@ -82,10 +82,3 @@ class MemoryBudget:
         if account is oldest:
             return fits or not in_steps
         return fits and not oldest.is_waiting
-
-
-def _return_freed_memory() -> None:
-    """Gives freed memory back to the system. glibc would keep each thread's for that thread."""
-    if sys.platform == "linux":
-        with suppress(AttributeError):  # which another C library gives
-            ctypes.CDLL(None).malloc_trim(0)
