@@ -12,8 +12,9 @@ import pandas as pd
 
 from experiments.common import DATA
 from experiments.swift.models import STUDIES, Model, assess, study_tables
-from experiments.swift.real_faults import CLEAR, fairface_test, race_title
+from experiments.swift.real_faults import fairface_test, race_title
 from experiments.swift.rows import Blocks, Row
+from fiqa_lab.models.shared.grades import CLEAR, SEVERE
 from fiqa_lab.report.wording import with_interval
 
 #: The words for each of an audit's verdicts.
@@ -23,7 +24,6 @@ VERDICTS = {
     "not shown either way": "not significant",
 }
 HEADLINE_DISCARD = 0.2
-SEVERE = 3  # the highest grade of a fault
 
 
 def _lfw_test() -> pd.DataFrame:

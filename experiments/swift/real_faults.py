@@ -14,12 +14,10 @@ import pandas as pd
 from experiments.common import DATA
 from experiments.swift.models import POOR_PERCENTILE, Model, assess, found_by_all
 from experiments.swift.rows import Blocks, Row, share_row
+from fiqa_lab.models.shared.grades import CLEAR, COLUMN_PREFIX
 
 FAIRFACE = DATA / "data/fairface"
 LABELS = Path(__file__).with_name("fairface_faults.csv")
-FAULT_PREFIX = "fault_"
-#: The lowest grade of a *clear* fault, which anybody would name.
-CLEAR = 2
 #: The labels do not tell these two apart, so either reason is right for blur.
 SAME_AS_BLUR = {"low_resolution": "blur"}
 #: Each kind of fault that has a row, with the reason that it should get.
@@ -67,7 +65,7 @@ def _row_of_found(title: str, holds: pd.DataFrame, found: pd.Series, people: pd.
 def _has_clear_fault(images: pd.DataFrame, fault: str) -> pd.Series:
     """Returns whether each image clearly has a fault that is a key of ``REASON_FOR_FAULT``."""
     reason = REASON_FOR_FAULT[fault]
-    is_clear = images[FAULT_PREFIX + reason] >= CLEAR
+    is_clear = images[COLUMN_PREFIX + reason] >= CLEAR
     if reason != "occlusion":
         return is_clear
     wears_sunglasses = images["sunglasses"] >= CLEAR
@@ -82,7 +80,7 @@ def _first_reason_blocks(images: pd.DataFrame, results: pd.DataFrame) -> Blocks:
     """
     first_reason = results["first_reason"].replace(SAME_AS_BLUR)
     found = found_by_all(results)
-    has_one_fault = (images.filter(like=FAULT_PREFIX) >= CLEAR).sum(axis=1) == 1
+    has_one_fault = (images.filter(like=COLUMN_PREFIX) >= CLEAR).sum(axis=1) == 1
     blocks: Blocks = {"only_fault": [], "worst_fault": []}
     for fault, reason in REASON_FOR_FAULT.items():
         is_clear = _has_clear_fault(images, fault)
@@ -112,7 +110,7 @@ def _coverage_rows(images: pd.DataFrame, results: pd.DataFrame) -> list[Row]:
             f"FairFace's faces {poor} without a reason"
         ),
     ]
-    is_faultless = (images.filter(like=FAULT_PREFIX) == 0).all(axis=1)
+    is_faultless = (images.filter(like=COLUMN_PREFIX) == 0).all(axis=1)
     title = "Faces without any fault: a reason"
     rows.append(_row_of_found(title, has_reason[is_faultless], found, people))
     for race, of_race in has_reason[is_faultless].groupby(images["race"]):
